@@ -1,0 +1,64 @@
+//! What the steps take and return. Messages hold references, never rows.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BatchId, Counts, Time};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct StageRequest {
+    pub source: String,
+    /// The batches to stage. With none named, or while the source is staged again, all that need it are taken.
+    #[serde(default)]
+    pub batches: Vec<BatchId>,
+    /// Start nothing new after this time.
+    #[serde(default)]
+    pub deadline: Option<Time>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StageOutcome {
+    pub batches: u64,
+    pub rejected: u64,
+    pub bytes: u64,
+    pub rows: Counts,
+    /// The deadline came first: call again.
+    pub more: bool,
+    /// Newer settings have taken over the source, so nothing more was done.
+    pub outdated: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct IntegrateRequest {
+    pub source: String,
+    /// Start nothing new after this time.
+    #[serde(default)]
+    pub deadline: Option<Time>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct IntegrateOutcome {
+    pub next: Next,
+    /// Batches settled by this call.
+    pub batches: u64,
+    /// Rows that a newer version of their file, or a newer snapshot, took out of the table.
+    pub rows_replaced: u64,
+    /// Rows in the current table.
+    pub rows: u64,
+    /// The earliest arrival among the batches that this call settled for the first time.
+    pub earliest_arrival: Option<Time>,
+}
+
+/// The step to take after integrate.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Next {
+    /// Every staged batch is in the table.
+    #[default]
+    Present,
+    /// The table cannot move on until stage has run, with no batch named.
+    Stage,
+    /// There is more to merge.
+    Integrate,
+    /// Newer settings have taken over the source.
+    Stop,
+}

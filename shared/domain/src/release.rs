@@ -1,0 +1,1 @@
+//! The record of one publication of the models.

@@ -1,0 +1,80 @@
+//! Streams one file to raw while hashing it.
+
+use std::io::{self, Read};
+
+use landfall_domain::{BatchId, Context, Digest, Error, Progress, Receipt, Result, Time};
+use landfall_store::{Lake, Upload, Written, paths};
+use sha2::{Digest as _, Sha256};
+
+const CHUNK: u64 = 1 << 20;
+
+/// One version of one landing file, for one source.
+#[derive(Debug, Clone)]
+pub struct Landed<'a> {
+    pub source: &'a str,
+    pub file: &'a str,
+    pub version: &'a str,
+    pub arrived_at: Time,
+    /// How many older versions of the file have the same arrival.
+    pub ordinal: u16,
+    pub bytes: u64,
+}
+
+pub enum CopyError {
+    Landing(io::Error),
+    Lake(Error),
+}
+
+impl From<Error> for CopyError {
+    fn from(error: Error) -> Self {
+        Self::Lake(error)
+    }
+}
+
+/// A copy that is not in raw yet. Dropping it leaves nothing behind.
+pub struct Copy<'a> {
+    pub receipt: Receipt,
+    upload: Box<dyn Upload + 'a>,
+}
+
+pub fn copy<'a>(
+    lake: &'a Lake,
+    landed: &Landed<'_>,
+    mut from: impl Read + Send,
+    progress: &dyn Progress,
+) -> Result<Copy<'a>, CopyError> {
+    let Landed { source, file, version, arrived_at, ordinal, .. } = *landed;
+    let batch_id = BatchId::new(source, file, version, ordinal);
+    let raw = paths::raw_copy(source, file, arrived_at, &batch_id);
+    let mut upload = lake.raw.create(&raw, landed.bytes)?;
+    let (mut hasher, mut bytes) = (Sha256::new(), 0);
+    let mut read = |into: &mut Vec<u8>| {
+        into.clear();
+        into.reserve(landed.bytes.min(CHUNK) as usize);
+        from.by_ref().take(CHUNK).read_to_end(into).map_err(CopyError::Landing)
+    };
+    let (mut chunk, mut next) = (Vec::new(), Vec::new());
+    read(&mut chunk)?;
+    while !chunk.is_empty() {
+        let move_on = || {
+            upload.write_all(&chunk).context(format_args!("cannot write {}", lake.raw.location(&raw)))?;
+            read(&mut next)
+        };
+        rayon::join(move_on, || hasher.update(&chunk)).0?;
+        bytes += chunk.len() as u64;
+        progress.advance(chunk.len() as u64);
+        std::mem::swap(&mut chunk, &mut next);
+    }
+    let (source, file, version) = (source.to_owned(), file.to_owned(), version.to_owned());
+    let sha256 = Digest(hasher.finalize().into());
+    Ok(Copy { receipt: Receipt { batch_id, source, file, version, arrived_at, sha256, bytes, raw }, upload })
+}
+
+impl Copy<'_> {
+    /// Puts the copy in raw. `None` means that a power cut left other, unacknowledged bytes under its name.
+    pub fn keep(self, lake: &Lake) -> Result<Option<Receipt>> {
+        let Self { receipt, upload } = self;
+        let whole = upload.finish()? == Written::Created || lake.hash_raw(&receipt.raw, u64::MAX)?.0 == receipt.sha256;
+        Ok(whole.then_some(receipt))
+    }
+}

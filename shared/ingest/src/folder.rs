@@ -1,0 +1,211 @@
+//! Ingests what is new in a local landing folder. The caller holds the lake's lock.
+//!
+//! A file's size, times and inode only decide whether to hash it again. Its bytes decide whether it is a new batch.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use landfall_domain::{Progress, Project, Receipt, Result, Time, is_passed_over, now};
+use landfall_store::{Expect, Lake, Scan, Write};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::copy::{CopyError, Landed, copy};
+use crate::{restore_receipts, restore_retractions};
+
+const SEEN: &str = "seen";
+const LAST_ARRIVAL: (&str, &str) = ("scan", "arrival");
+/// File times tick this coarsely, so a write within one tick of the last leaves them as they were.
+const TICK: TimeDelta = TimeDelta::milliseconds(10);
+
+/// How long a file must have been still before it is taken.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Settle(pub Duration);
+
+#[derive(Debug, Default)]
+pub struct FolderScan {
+    pub received: Vec<Receipt>,
+    /// Files that no source's `path` matches.
+    pub unmatched: Vec<String>,
+    /// Files that are still changing. A later scan takes them.
+    pub deferred: Vec<String>,
+    /// Files and folders that cannot be read, each with the cause.
+    pub unreadable: Vec<(String, String)>,
+}
+
+/// What a scan last saw of a file.
+#[derive(Serialize, Deserialize)]
+struct Seen {
+    stamp: String,
+    /// Set from when the file is found until its batch is recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    arriving: Option<Time>,
+}
+
+struct Found<'a> {
+    source: &'a str,
+    file: String,
+    metadata: Metadata,
+    arrived_at: Time,
+}
+
+impl Found<'_> {
+    fn key(&self) -> String {
+        format!("{}/{}", self.source, self.file)
+    }
+
+    fn seen(&self, stamp: String, arriving: Option<Time>) -> Result<Write> {
+        Write::json(SEEN, self.key(), Expect::Anything, &Seen { stamp, arriving })
+    }
+}
+
+enum Taken {
+    New(Receipt),
+    Unchanged,
+    Deferred,
+    Unreadable(String),
+}
+
+pub fn ingest_folder(
+    lake: &Lake,
+    project: &Project,
+    landing: &Path,
+    settle: Settle,
+    progress: &dyn Progress,
+) -> Result<FolderScan> {
+    let (mut scan, started) = (FolderScan::default(), now());
+    let (seen, files) = rayon::join(|| read_seen(lake), || walk(landing, &mut scan));
+    let mut seen = seen?;
+    let recorded = lake.record::<Time>(LAST_ARRIVAL.0, LAST_ARRIVAL.1)?.map(|record| record.value);
+    let mut last_arrival = recorded;
+    if recorded.is_none() || seen.values().any(|seen| seen.arriving.is_some()) {
+        // The ledger is new, or a scan was interrupted: raw may hold receipts that the ledger lacks.
+        last_arrival = last_arrival.max(restore_receipts(lake)?);
+    }
+    restore_retractions(lake)?;
+    let arrival = last_arrival.map_or(started, |last| started.max(last + TimeDelta::microseconds(1)));
+    let mut found = Vec::new();
+    for (file, metadata) in files {
+        let sources: Vec<_> = project.settings.sources.values().filter(|source| source.path.matches(&file)).collect();
+        if sources.is_empty() {
+            scan.unmatched.push(file.clone());
+        }
+        for source in sources {
+            let mut next = Found { source: &source.name, file: file.clone(), metadata: metadata.clone(), arrived_at: arrival };
+            match seen.remove(&next.key()).filter(|seen| seen.stamp == stamp(&metadata)) {
+                Some(Seen { arriving: None, .. }) => continue,
+                Some(Seen { arriving: Some(first_seen), .. }) => next.arrived_at = first_seen,
+                None if (started - changed_at(&metadata)).abs().to_std().is_ok_and(|still| still < settle.0) => {
+                    scan.deferred.push(next.file);
+                    continue;
+                }
+                None => {}
+            }
+            found.push(next);
+        }
+    }
+    // What is left has gone from landing.
+    let mut intent: Vec<Write> = seen.into_keys().map(|key| Write::delete(SEEN, key)).collect();
+    if !found.is_empty() {
+        lake.claim_format()?;
+        intent.push(Write::json(LAST_ARRIVAL.0, LAST_ARRIVAL.1, Expect::Anything, &arrival)?);
+        for file in &found {
+            intent.push(file.seen(stamp(&file.metadata), Some(file.arrived_at))?);
+        }
+    }
+    // A local ledger takes a unit of any size.
+    if !intent.is_empty() {
+        lake.write(intent)?;
+    }
+    take_all(lake, landing, &found, &mut scan, progress)?;
+    Ok(scan)
+}
+
+fn read_seen(lake: &Lake) -> Result<HashMap<String, Seen>> {
+    let items = lake.ledger.scan(SEEN, Scan::default())?;
+    items.into_iter().map(|item| landfall_store::Record::parse(&item).map(|seen| (item.key, seen.value))).collect()
+}
+
+/// Every file that is not passed over, by its path under landing, in order.
+fn walk(landing: &Path, scan: &mut FolderScan) -> Vec<(String, Metadata)> {
+    let name = |path: &Path| path.strip_prefix(landing).unwrap_or(path).to_string_lossy().into_owned();
+    let wanted = |entry: &walkdir::DirEntry| entry.depth() == 0 || !is_passed_over(&name(entry.path()));
+    let mut files = Vec::new();
+    for entry in walkdir::WalkDir::new(landing).follow_links(true).into_iter().filter_entry(wanted) {
+        match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+            Ok((metadata, _)) if !metadata.is_file() => {}
+            Ok((_, entry)) if entry.path().strip_prefix(landing).is_ok_and(|path| path.to_str().is_none()) => {
+                scan.unreadable.push((name(entry.path()), "its name is not UTF-8. Rename it".to_owned()));
+            }
+            Ok((metadata, entry)) => files.push((name(entry.path()), metadata)),
+            Err(error) if error.io_error().is_some_and(|io| io.kind() == std::io::ErrorKind::NotFound) => {}
+            Err(error) => scan.unreadable.push((error.path().map(name).unwrap_or_default(), error.to_string())),
+        }
+    }
+    files.sort_by(|a, b| a.0.cmp(&b.0));
+    files
+}
+
+fn take_all(lake: &Lake, landing: &Path, found: &[Found<'_>], scan: &mut FolderScan, progress: &dyn Progress) -> Result<()> {
+    let Some(last_change) = found.iter().map(|file| changed_at(&file.metadata)).max() else { return Ok(()) };
+    std::thread::sleep((last_change + TICK - now()).min(TICK).to_std().unwrap_or_default());
+    progress.start("copying", found.iter().map(|file| file.metadata.len()).sum());
+    let read_at = now();
+    let taken = found.par_iter().map(|file| take(lake, landing, file, progress)).collect::<Result<Vec<_>>>()?;
+    let mut units = Vec::new();
+    for (file, taken) in found.iter().zip(taken) {
+        // Where times are whole seconds, a recent stamp proves nothing, and the file is hashed once more.
+        let coarse = file.metadata.ctime_nsec() == 0 && read_at - changed_at(&file.metadata) < TimeDelta::seconds(2);
+        let settled = !coarse && matches!(taken, Taken::New(_) | Taken::Unchanged);
+        units.push(vec![file.seen(if settled { stamp(&file.metadata) } else { String::new() }, None)?]);
+        match taken {
+            Taken::New(receipt) => {
+                units.push(Lake::receipt_writes(&receipt)?);
+                scan.received.push(receipt);
+            }
+            Taken::Unchanged => {}
+            Taken::Deferred => scan.deferred.push(file.file.clone()),
+            Taken::Unreadable(cause) => scan.unreadable.push((file.file.clone(), cause)),
+        }
+    }
+    lake.keep_receipts(&scan.received)?;
+    // One SQLite transaction: no file is marked as seen without its batch.
+    lake.ledger.write(&units).map(drop)
+}
+
+fn take(lake: &Lake, landing: &Path, found: &Found<'_>, progress: &dyn Progress) -> Result<Taken> {
+    let Found { source, file, metadata, arrived_at } = found;
+    let versions = lake.versions_of(source, file)?;
+    let previous = versions.iter().map(|batch| &batch.receipt).max_by_key(|receipt| receipt.arrived_at);
+    let mut attempt = 0;
+    loop {
+        let version = format!("{}.{attempt}", arrived_at.timestamp_micros());
+        let landed = Landed { source, file, version: &version, arrived_at: *arrived_at, ordinal: 0, bytes: metadata.len() };
+        let copied = File::open(landing.join(file)).map_err(CopyError::Landing).and_then(|opened| {
+            Ok((copy(lake, &landed, &opened, progress)?, opened.metadata().map_err(CopyError::Landing)?))
+        });
+        match copied {
+            Err(CopyError::Lake(error)) => return Err(error),
+            Err(CopyError::Landing(error)) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Taken::Deferred),
+            Err(CopyError::Landing(error)) => return Ok(Taken::Unreadable(error.to_string())),
+            Ok((_, after)) if stamp(&after) != stamp(metadata) => return Ok(Taken::Deferred),
+            Ok((copy, _)) if previous.is_some_and(|last| last.sha256 == copy.receipt.sha256) => return Ok(Taken::Unchanged),
+            Ok((copy, _)) => match copy.keep(lake)? {
+                Some(receipt) => return Ok(Taken::New(receipt)),
+                None => attempt += 1,
+            },
+        }
+    }
+}
+
+fn stamp(file: &Metadata) -> String {
+    format!("{} {}.{} {}.{} {}", file.len(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec(), file.ino())
+}
+
+fn changed_at(file: &Metadata) -> Time {
+    Time::from_timestamp(file.ctime(), file.ctime_nsec() as u32).unwrap_or_default()
+}

@@ -1,0 +1,10 @@
+//! ingest: a landing file becomes a byte-exact, hashed copy in raw, and a batch in the ledger.
+//!
+//! The order is always the copy, then its receipt in raw, then the ledger. Each can be repeated.
+
+mod copy;
+mod facts;
+mod folder;
+
+pub use facts::{apply_retraction, restore_receipts, restore_retractions};
+pub use folder::{FolderScan, Settle, ingest_folder};
