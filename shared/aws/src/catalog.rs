@@ -1,0 +1,135 @@
+//! Delta tables as entries in the Glue catalog, where Athena finds them. Each schema has a database.
+
+use arrow::datatypes::{DataType, SchemaRef};
+use aws_sdk_glue::Client;
+use aws_sdk_glue::error::ProvideErrorMetadata;
+use aws_sdk_glue::types::{Column, SerDeInfo, StorageDescriptor, TableInput};
+use itertools::Itertools;
+use landfall_domain::{Context, Digest, Result};
+
+use crate::Aws;
+use crate::client::failure;
+
+/// The table parameter that marks an entry as landfall's, and tells whether it is up to date.
+const FINGERPRINT: &str = "landfall.fingerprint";
+
+pub struct Catalog {
+    aws: Aws,
+    client: Client,
+    prefix: String,
+}
+
+/// A Delta table, as the catalog should show it.
+pub struct Listing {
+    pub name: String,
+    pub location: String,
+    pub columns: SchemaRef,
+}
+
+impl Catalog {
+    pub fn new(aws: &Aws, prefix: &str) -> Self {
+        Self { aws: aws.clone(), client: Client::new(&aws.config), prefix: prefix.to_owned() }
+    }
+
+    pub fn database(&self, schema: &str) -> String {
+        format!("{}_{schema}", self.prefix)
+    }
+
+    /// Makes `tables` the schema's entries. Entries that other programs made are left alone.
+    pub fn mirror(&self, schema: &str, tables: &[Listing]) -> Result<()> {
+        let mut found = self.entries(schema)?;
+        for table in tables {
+            let entry = entry(table)?;
+            let known = found.iter().position(|(name, _)| *name == entry.name).map(|place| found.swap_remove(place).1);
+            if known.as_ref() != entry.parameters().and_then(|parameters| parameters.get(FINGERPRINT)) {
+                self.put(schema, entry, known.is_some())?;
+            }
+        }
+        found.iter().try_for_each(|(name, _)| self.remove(schema, name))
+    }
+
+    /// Adds one entry, whose name is new.
+    pub fn add(&self, schema: &str, table: &Listing) -> Result<()> {
+        self.put(schema, entry(table)?, false)
+    }
+
+    /// The names of landfall's entries, with their fingerprints.
+    pub fn entries(&self, schema: &str) -> Result<Vec<(String, String)>> {
+        let database = self.database(schema);
+        let pages =
+            self.aws.wait(self.client.get_tables().database_name(&database).into_paginator().send().try_collect());
+        let pages = pages.map_err(|error| failure(format_args!("list the Glue database {database}"), &error))?;
+        let tables = pages.into_iter().flat_map(|page| page.table_list).flatten();
+        Ok(tables.filter_map(|table| Some((table.name, table.parameters?.remove(FINGERPRINT)?))).collect())
+    }
+
+    fn put(&self, schema: &str, entry: TableInput, exists: bool) -> Result<()> {
+        let database = self.database(schema);
+        let doing = format!("register {database}.{} in Glue", entry.name);
+        if exists {
+            let request = self.client.update_table().database_name(database).table_input(entry).skip_archive(true);
+            return self.aws.wait(request.send()).map(drop).map_err(|error| failure(doing, &error));
+        }
+        match self.aws.wait(self.client.create_table().database_name(database).table_input(entry).send()) {
+            Err(error) if error.code() != Some("AlreadyExistsException") => Err(failure(doing, &error)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn remove(&self, schema: &str, name: &str) -> Result<()> {
+        let database = self.database(schema);
+        match self.aws.wait(self.client.delete_table().database_name(&database).name(name).send()) {
+            Err(error) if error.code() != Some("EntityNotFoundException") => {
+                Err(failure(format_args!("remove {database}.{name} from Glue"), &error))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn entry(table: &Listing) -> Result<TableInput> {
+    let Listing { name, location, columns } = table;
+    let columns: Vec<_> = columns.fields().iter().map(|field| (field.name(), hive_type(field.data_type()))).collect();
+    let fingerprint = Digest::of_parts(columns.iter().flat_map(|(name, kind)| [*name, kind]).chain([location]));
+    let columns = columns.into_iter().map(|(name, kind)| Column::builder().name(name).r#type(kind).build());
+    let serde = SerDeInfo::builder().serialization_library("org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe");
+    let storage = StorageDescriptor::builder()
+        .location(location)
+        .set_columns(Some(columns.collect::<Result<_, _>>().context(name)?))
+        .input_format("org.apache.hadoop.mapred.SequenceFileInputFormat")
+        .output_format("org.apache.hadoop.hive.ql.io.HiveSequenceFileOutputFormat")
+        .number_of_buckets(0)
+        .serde_info(serde.parameters("path", location).build());
+    TableInput::builder()
+        .name(name.to_lowercase())
+        .table_type("EXTERNAL_TABLE")
+        .parameters("EXTERNAL", "TRUE")
+        .parameters("table_type", "DELTA")
+        .parameters("spark.sql.sources.provider", "delta")
+        .parameters(FINGERPRINT, fingerprint.short(16))
+        .storage_descriptor(storage.build())
+        .build()
+        .context(name)
+}
+
+fn hive_type(kind: &DataType) -> String {
+    match kind {
+        DataType::Boolean => "boolean".into(),
+        DataType::Int8 => "tinyint".into(),
+        DataType::Int16 => "smallint".into(),
+        DataType::Int32 => "int".into(),
+        DataType::Int64 => "bigint".into(),
+        DataType::Float32 => "float".into(),
+        DataType::Float64 => "double".into(),
+        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
+        DataType::Date32 => "date".into(),
+        DataType::Timestamp(..) => "timestamp".into(),
+        DataType::Binary => "binary".into(),
+        DataType::List(item) => format!("array<{}>", hive_type(item.data_type())),
+        DataType::Struct(fields) => {
+            let mut members = fields.iter().map(|field| format!("{}:{}", field.name(), hive_type(field.data_type())));
+            format!("struct<{}>", members.join(","))
+        }
+        _ => "string".into(),
+    }
+}
