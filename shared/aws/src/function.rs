@@ -9,6 +9,8 @@ use landfall_domain::{Context, Error, ErrorKind, Project, Result, Time, now};
 use landfall_store::{Deployed, Lake, unique};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::client::STACK_BYTES;
 use crate::turn::{Asked, Turns};
@@ -162,12 +164,7 @@ where
     R: Serialize + Send + 'static,
 {
     let logs = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_target(false);
-    let ours = tracing_subscriber::filter::Targets::new().with_default(tracing::Level::WARN);
-    let ours = ours.with_targets(["landfall", "bootstrap"].map(|target| (target, tracing::Level::INFO)));
-    tracing_subscriber::util::SubscriberInitExt::init(tracing_subscriber::layer::SubscriberExt::with(
-        logs.finish(),
-        ours,
-    ));
+    logs.finish().with(Targets::new().with_default(Level::INFO).with_target("aws", Level::WARN)).init();
     let threads = threads_per_core * std::thread::available_parallelism().map_or(2, usize::from);
     rayon::ThreadPoolBuilder::new()
         .num_threads(threads)

@@ -23,6 +23,11 @@ pub enum Metric {
 }
 
 impl Metric {
+    /// Whether zero is news too.
+    fn is_level(self) -> bool {
+        matches!(self, Self::SourcesLate | Self::SourcesStale)
+    }
+
     fn unit(self) -> &'static str {
         match self {
             Self::BytesReceived => "Bytes",
@@ -33,10 +38,10 @@ impl Metric {
 }
 
 impl Function {
-    /// Zeros are left out: CloudWatch bills only for the metrics that it is sent.
+    /// Counts of zero are left out, since CloudWatch bills for each metric that it is sent.
     pub fn measure(&self, values: &[(Metric, u64)]) {
         let (mut line, mut declared) = (Map::new(), Vec::new());
-        for (metric, value) in values.iter().filter(|(_, value)| *value > 0) {
+        for (metric, value) in values.iter().filter(|(metric, value)| *value > 0 || metric.is_level()) {
             declared.push(json!({"Name": format!("{metric:?}"), "Unit": metric.unit()}));
             line.insert(format!("{metric:?}"), json!(value));
         }

@@ -2,9 +2,14 @@
 //!
 //! The order is always the copy, then its receipt in raw, then the ledger. Each can be repeated.
 
+mod bucket;
 mod copy;
 mod facts;
 mod folder;
+mod large;
+mod sweep;
 
+pub use bucket::{Counts, Intake, Missed, Taken, missed_files};
 pub use facts::{apply_retraction, restore_receipts, restore_retractions};
 pub use folder::{FolderScan, Settle, ingest_folder};
+pub use sweep::{LandingSweep, Stalled, stalled};

@@ -185,6 +185,12 @@ impl Lake {
         self.ledger.scan(&pending(source), Scan::default())?.into_iter().map(|item| item.key.try_into()).collect()
     }
 
+    /// Up to `most` pending batches past `after`.
+    pub fn pending_page(&self, source: &str, after: Option<&BatchId>, most: usize) -> Result<Vec<BatchId>> {
+        let page = Scan { after: after.map(BatchId::as_str), limit: Some(most), ..Scan::default() };
+        self.ledger.scan(&pending(source), page)?.into_iter().map(|item| item.key.try_into()).collect()
+    }
+
     pub fn pending_batches(&self, source: &str) -> Result<Vec<Record<Batch>>> {
         self.batches(source, &self.pending_ids(source)?)
     }

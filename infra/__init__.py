@@ -1,0 +1,1 @@
+"""The stack's templates, and the tools that package, deploy and emulate it."""

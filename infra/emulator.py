@@ -1,0 +1,112 @@
+"""Runs ministack, an AWS emulator, on loopback. As a command, it serves the lake of local.env until Ctrl-C."""
+
+import argparse
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import boto3
+
+INFRA = Path(__file__).parent
+SCHEMAS = ["staging", "intermediate", "marts", "integration", "history", "pinned"]
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def local_settings(stack: str = "local", port: int = 4566) -> dict[str, str]:
+    """local.env, for a stack of this name on this port."""
+    text = (INFRA / "local.env").read_text().replace("local", stack).replace(":4566", f":{port}")
+    return dict(line.split("=", 1) for line in text.splitlines())
+
+
+@contextlib.contextmanager
+def server(command: Sequence[str | Path], port: int, env: Mapping[str, str], log: Path) -> Iterator[None]:
+    """Runs a server from when it listens on `port`, and ends it with every process that it started."""
+    with log.open("w") as output:
+        process = subprocess.Popen(command, env=env, stdout=output, stderr=output, process_group=0)
+    try:
+        while True:
+            if process.poll() is not None:
+                raise RuntimeError(f"{command[0]} ended:\n{log.read_text()[-4000:]}")
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(0.05)
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+class Emulator:
+    """Points clients and commands at a running ministack, and never at AWS."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        self.env = inherited | {
+            name: value for name, value in local_settings(port=port).items() if name.startswith("AWS_")
+        }
+        self.env |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+        self.session = boto3.Session("test", "test", region_name="us-east-1")
+
+    def client(self, service: str) -> Any:
+        return self.session.client(service, endpoint_url=self.env["AWS_ENDPOINT_URL"])
+
+    def create_lake(self, stack: str) -> dict[str, str]:
+        """Deploys local.yaml, and returns the environment of a function that works on it."""
+        cloudformation = self.client("cloudformation")
+        cloudformation.create_stack(StackName=stack, TemplateBody=(INFRA / "local.yaml").read_text())
+        cloudformation.get_waiter("stack_create_complete").wait(
+            StackName=stack, WaiterConfig={"Delay": 0.1, "MaxAttempts": 600}
+        )
+        for schema in SCHEMAS:
+            self.client("glue").create_database(DatabaseInput={"Name": f"{stack}_{schema}"})
+        return self.env | local_settings(stack, self.port)
+
+
+@contextlib.contextmanager
+def emulator(scratch: Path, port: int = 0, module: str = "ministack", **settings: str) -> Iterator[Emulator]:
+    """IAM is enforced. The defaults of ministack would listen on every interface, so each is set."""
+    aws = Emulator(port or free_port())
+    loopback = {"BIND_HOST": "127.0.0.1", "MINISTACK_HOST": "127.0.0.1", "GATEWAY_PORT": str(aws.port)}
+    others = {"IOT_MTLS_ENABLED": "0", "SFTP_ENABLED": "0", "AUTH": "true", "TMPDIR": str(scratch)}
+    with server(
+        [sys.executable, "-m", module], aws.port, aws.env | loopback | others | settings, scratch / "ministack.log"
+    ):
+        yield aws
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--project", required=True, type=Path)
+    parser.add_argument("--landfall", default="landfall", help="the command-line binary")
+    args = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        emulator(Path(scratch), 4566) as aws,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        env = aws.create_lake("local")
+        subprocess.run([args.landfall, "--project", args.project, "deploy", "--stack", "local"], env=env, check=True)
+        copy = ["s3", "cp", "--recursive", args.project / "landing", "s3://local-landing"]
+        subprocess.run([sys.executable, "-m", "awscli", *copy], env=env, check=True)
+        print("The stack `local` is ready. Ctrl-C ends it.", flush=True)
+        signal.pause()
+
+
+if __name__ == "__main__":
+    main()
