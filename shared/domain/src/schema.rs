@@ -170,7 +170,7 @@ impl Schema {
         };
         // Whether a later batch would now be given another prior.
         let (mut next, mut news, mut changes) = (self.columns.clone(), false, Vec::new());
-        let version = self.versions.len();
+        let (version, mut text_columns) = (self.versions.len(), self.text_columns.clone());
         let is_later = |other: usize| self.versions[other].arrival > *arrival;
         let places: BTreeMap<&str, usize> = self.columns.iter().enumerate().map(|(n, c)| (&c.name[..], n)).collect();
         for (place, (name, shape)) in columns.iter().enumerate() {
@@ -182,13 +182,11 @@ impl Schema {
                 next.len() - 1
             });
             let column = &mut next[at];
-            let hinted = self.text_columns.contains(name);
             match (column.shape, *shape) {
-                (Shape::Empty { words: true }, Shape::Text) | (Shape::Text, Shape::Empty { words: true }) if !hinted => {
-                    let text_columns = self.text_columns.iter().chain([name]).cloned().collect();
-                    return Learned::Restart(Box::new(Self { text_columns, ..Self::default() }));
+                (Shape::Empty { words: true }, Shape::Text) | (Shape::Text, Shape::Empty { words: true }) => {
+                    text_columns.insert(name.clone());
                 }
-                (_, new) if hinted && !new.is_empty() && new != Shape::Text => return restart(),
+                (_, new) if text_columns.contains(name) && !new.is_empty() && new != Shape::Text => return restart(),
                 _ => {}
             }
             let Some(joined) = column.shape.join(*shape) else {
@@ -206,6 +204,9 @@ impl Schema {
             if column.first.0 != version && is_later(column.first.0) {
                 (column.first, news) = ((version, place), true);
             }
+        }
+        if text_columns != self.text_columns {
+            return Learned::Restart(Box::new(Self { text_columns, ..Self::default() }));
         }
         let other_columns = next.len() != self.columns.len() || next.len() != columns.len();
         if news && (self.last_rejected.as_ref() > Some(arrival) || (closed && late && other_columns)) {

@@ -17,7 +17,7 @@ mod write;
 pub use actions::DataFile;
 pub use keys::{KeyIndex, key_hashes};
 pub use log::{Commit, Snapshot, Table};
-pub use part::{Part, Rows};
+pub use part::{Fetched, Part, Rows};
 pub use roaring::RoaringBitmap;
 pub use stats::{Bounds, bounds};
 pub use types::{arrow_type, conform, quarantine_schema, source_schema, storable, timestamp_type};

@@ -164,7 +164,8 @@ fn parse_range(text: Option<&str>, path: &str) -> Result<Range<u64>> {
 }
 
 /// Pieces of a file, each with its offset.
-struct Fetched(Vec<(u64, Bytes)>);
+#[derive(Clone)]
+pub struct Fetched(pub Vec<(u64, Bytes)>);
 
 impl Fetched {
     fn rest_from(&self, start: u64) -> Result<Bytes, ParquetError> {

@@ -1,0 +1,183 @@
+//! Splits records into fields. A quote opens a value only at the start of a field, so `12" pipe` is plain text.
+
+use crate::block::Bytes;
+use crate::marks::Marks;
+use crate::{Cell, Kind};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Dialect {
+    pub delimiter: u8,
+    /// `\n`, which may follow a `\r`, or `\r` alone.
+    pub newline: u8,
+    pub quote: Option<u8>,
+    /// Inside quotes, makes the next byte plain.
+    pub escape: Option<u8>,
+}
+
+impl Dialect {
+    /// Whether the byte may stand between a quote and the separator.
+    fn is_padding(self, byte: u8) -> bool {
+        matches!(byte, b' ' | b'\r') && byte != self.delimiter && byte != self.newline
+    }
+
+    fn opens_field(self, data: &[u8], quote: usize) -> bool {
+        let before = data[..quote].iter().rfind(|&&byte| !self.is_padding(byte));
+        before.is_none_or(|&byte| byte == self.delimiter || byte == self.newline)
+    }
+
+    fn quoting(self) -> (u8, u8) {
+        (self.quote.unwrap_or(self.newline), self.escape.unwrap_or(self.newline))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flaw {
+    Unclosed,
+    TextAfterQuote { spans_lines: bool },
+}
+
+pub struct Record {
+    pub start: usize,
+    /// Before the line's end.
+    pub end: usize,
+    pub lines: u64,
+    pub flaw: Option<Flaw>,
+}
+
+/// What lies between two quotes.
+struct Inside {
+    close: usize,
+    newlines: u64,
+    escaped: bool,
+}
+
+/// Moves past the value that an opening quote has just begun. `None` if the data ends first.
+#[inline]
+fn close_quote<const N: usize>(marks: &mut Marks<'_, N>, data: &[u8], dialect: Dialect) -> Option<Inside> {
+    let (mut newlines, mut escaped) = (0, false);
+    loop {
+        let at = marks.advance();
+        let (byte, next) = (Some(*data.get(at)?), data.get(at + 1).copied());
+        if byte == dialect.quote && next != dialect.quote {
+            return Some(Inside { close: at, newlines, escaped });
+        } else if byte == dialect.quote || byte == dialect.escape {
+            newlines += u64::from(next? == dialect.newline);
+            escaped = true;
+            marks.skip(at + 1);
+        } else {
+            newlines += u64::from(byte == Some(dialect.newline));
+        }
+    }
+}
+
+/// Where the last whole record ends, in data that starts at a record.
+pub fn last_record_end(data: &[u8], dialect: Dialect) -> Option<usize> {
+    let first_quote = dialect.quote.and_then(|quote| memchr::memchr(quote, data)).unwrap_or(data.len());
+    let mut end = memchr::memrchr(dialect.newline, &data[..first_quote]).map(|at| at + 1);
+    let (quote, escape) = dialect.quoting();
+    let mut marks = Marks::new(data, [dialect.newline, quote, escape], first_quote);
+    loop {
+        let at = marks.advance();
+        match data.get(at) {
+            None => return end,
+            Some(&byte) if byte == dialect.newline => end = Some(at + 1),
+            Some(&byte) if byte == quote && dialect.opens_field(data, at) => {
+                if close_quote(&mut marks, data, dialect).is_none() {
+                    return end;
+                }
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+pub struct Splitter<'a> {
+    data: &'a [u8],
+    dialect: Dialect,
+    marks: Marks<'a, 4>,
+    position: usize,
+}
+
+impl<'a> Splitter<'a> {
+    pub fn new(data: &'a [u8], dialect: Dialect) -> Self {
+        let (quote, escape) = dialect.quoting();
+        Self { data, dialect, marks: Marks::new(data, [dialect.delimiter, dialect.newline, quote, escape], 0), position: 0 }
+    }
+
+    /// Where the next record starts.
+    pub fn position(&self) -> usize {
+        self.position.min(self.data.len())
+    }
+
+    /// Appends the next record's fields to `cells`.
+    #[inline]
+    pub fn record(&mut self, cells: &mut Vec<Cell>, bytes: &mut Bytes<'_>) -> Option<Record> {
+        let (data, dialect) = (self.data, self.dialect);
+        data.get(self.position)?;
+        let mut record = Record { start: self.position, end: 0, lines: 1, flaw: None };
+        // More fields than this are only counted as too many, so that a line of separators cannot fill memory.
+        let most_cells = cells.len() + 2 * landfall_domain::limits::COLUMNS;
+        let mut start = record.start;
+        let newline = loop {
+            let at = self.marks.advance();
+            let byte = data.get(at).copied().unwrap_or(dialect.newline);
+            if byte == dialect.delimiter {
+                cells.push(Cell::new(start, at, Kind::Plain));
+                start = at + 1;
+            } else if byte == dialect.newline {
+                let end = if at > start && data[at - 1] == b'\r' { at - 1 } else { at };
+                cells.push(Cell::new(start, end, Kind::Plain));
+                break at;
+            } else if Some(byte) == dialect.quote && data[start..at].iter().all(|&byte| dialect.is_padding(byte)) {
+                let (cell, end) = self.quoted(at, bytes, &mut record);
+                cells.push(cell);
+                if data.get(end) != Some(&dialect.delimiter) {
+                    break end;
+                }
+                start = end + 1;
+            }
+            if cells.len() > most_cells {
+                cells.pop();
+            }
+        };
+        record.end = if newline > record.start && data[newline - 1] == b'\r' { newline - 1 } else { newline };
+        self.position = newline + 1;
+        Some(record)
+    }
+
+    /// The value that opens at `open`, and where its field ends.
+    fn quoted(&mut self, open: usize, bytes: &mut Bytes<'_>, record: &mut Record) -> (Cell, usize) {
+        let (data, dialect) = (self.data, self.dialect);
+        let Some(Inside { close, newlines, escaped }) = close_quote(&mut self.marks, data, dialect) else {
+            record.flaw = Some(Flaw::Unclosed);
+            return (Cell::default(), data.len());
+        };
+        record.lines += newlines;
+        let mut end = self.marks.advance();
+        while data.get(end).is_some_and(|&byte| byte != dialect.delimiter && byte != dialect.newline) {
+            end = self.marks.advance();
+        }
+        if !data[close + 1..end].iter().all(|&byte| dialect.is_padding(byte)) && record.flaw.is_none() {
+            record.flaw = Some(Flaw::TextAfterQuote { spans_lines: newlines > 0 });
+        }
+        if !escaped {
+            return (Cell::new(open + 1, close, Kind::Quoted), end);
+        }
+        (bytes.append(Kind::Quoted, |into| unescape(&data[open + 1..close], dialect, into)), end)
+    }
+}
+
+/// An escape is dropped before a quote or another escape. Before anything else it is part of the value.
+fn unescape(mut text: &[u8], dialect: Dialect, into: &mut Vec<u8>) {
+    let quote = dialect.quoting().0;
+    let escape = dialect.escape.unwrap_or(quote);
+    while let Some((before, [mark, next, rest @ ..])) = memchr::memchr2(quote, escape, text).map(|at| text.split_at(at)) {
+        into.extend_from_slice(before);
+        if *next != quote && *next != escape {
+            into.push(*mark);
+        }
+        into.push(*next);
+        text = rest;
+    }
+    into.extend_from_slice(text);
+}

@@ -1,0 +1,56 @@
+//! Rows at the end of a CSV file or a sheet that are labelled as totals.
+
+use landfall_domain::column_name;
+
+use crate::{Block, Kind, Result, trim};
+
+const MOST_ROWS: usize = 8;
+const LABELS: [&str; 14] = [
+    "total", "totals", "subtotal", "sum", "totale", "totaal", "totalt", "totaux", "summe", "gesamt", "gesamtsumme",
+    "gesamtergebnis", "suma", "summa",
+];
+/// Words that may stand beside the label, as in "Grand total".
+const QUALIFIERS: [&str; 9] = ["grand", "sub", "general", "général", "net", "report", "overall", "all", "amount"];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Totals {
+    pub line: u64,
+    pub record: String,
+    /// The cells after the label that hold digits, by column.
+    pub figures: Vec<(String, String, Kind)>,
+}
+
+fn is_label(text: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(text);
+    let name = column_name(text.split('(').next().unwrap_or_default());
+    name.split('_').any(|word| LABELS.contains(&word)) && name.split('_').all(|word| LABELS.contains(&word) || QUALIFIERS.contains(&word))
+}
+
+/// Moves the totals rows that end the file's last block out of its records.
+pub fn take(block: &mut Block<'_>) -> Result<()> {
+    while let Some(totals) = last_row(block)?.filter(|_| block.totals.len() < MOST_ROWS) {
+        block.totals.insert(0, totals);
+        block.lines.pop();
+    }
+    Ok(())
+}
+
+/// The block's last row, if its first value is a label and figures follow.
+pub fn last_row(block: &mut Block<'_>) -> Result<Option<Totals>> {
+    let Some(row) = block.rows().checked_sub(1) else { return Ok(None) };
+    let (mut labelled, mut figures) = (false, Vec::new());
+    for (column, name) in block.names.clone().iter().enumerate() {
+        let (text, kind) = block.cells(column)?.get(row);
+        match trim(text) {
+            [] => {}
+            text if !labelled && is_label(text) => labelled = true,
+            _ if !labelled => return Ok(None),
+            text if text.iter().any(u8::is_ascii_digit) => {
+                figures.push((name.clone(), String::from_utf8_lossy(text).into_owned(), kind));
+            }
+            _ => {}
+        }
+    }
+    let (line, record) = (block.lines[row] as u64, block.record(row)?.into_owned());
+    Ok((!figures.is_empty()).then_some(Totals { line, record, figures }))
+}

@@ -1,0 +1,163 @@
+//! Stages several batches at once, folds their lessons in arrival order, and records them together.
+
+use std::sync::atomic::{AtomicIsize, AtomicUsize};
+
+use landfall_domain::messages::StageOutcome;
+use landfall_domain::schema::{Learned, Prior, Schema};
+use landfall_domain::{Batch, Error, Progress, Result};
+use landfall_store::{Lake, Record, SourceState, UNIT_WRITES, Write, batch_writes, hash_write, source_write, unique};
+use rayon::prelude::*;
+
+use crate::file::{Crew, SMALL_BYTES};
+use crate::segment::Workshop;
+use crate::verdict::Staged;
+
+/// Memory for the rows of small files, until they are written together.
+const ROOM: isize = 96 << 20;
+/// Batches that change the schema are recorded in one unit with it, at up to three writes each.
+const TEACHERS: usize = (UNIT_WRITES - 1) / 3;
+
+pub struct Wave<'a> {
+    lake: &'a Lake,
+    pub crew: Crew<'a>,
+}
+
+/// A batch, read under some prior.
+pub struct Read<'b> {
+    pub batch: &'b Record<Batch>,
+    pub prior: Prior,
+    pub staged: Staged,
+}
+
+/// How many of `batches` make the next wave: few enough for memory, and for a crash to cost little.
+pub fn size(batches: &[Record<Batch>]) -> usize {
+    let (mut small, mut all) = (0, 0);
+    let fits = |batch: &&Record<Batch>| {
+        let (has_room, bytes) = (small < 28 << 20 && all < 2 << 30, batch.receipt.bytes);
+        (small, all) = (small + if bytes <= SMALL_BYTES { bytes } else { 0 }, all + bytes);
+        has_room
+    };
+    batches.iter().take(4096).take_while(fits).count()
+}
+
+impl<'a> Wave<'a> {
+    pub fn new(lake: &'a Lake, shop: &'a Workshop<'a>, progress: &'a dyn Progress) -> Self {
+        Self { lake, crew: Crew { shop, raw: &lake.raw, progress, room: AtomicIsize::new(ROOM), queued: AtomicUsize::new(0) } }
+    }
+
+    fn read<'b>(&self, batch: &'b Record<Batch>, schema: &Schema) -> Result<Read<'b>> {
+        // A new batch was hashed a moment ago. An old one may have rotted since.
+        if batch.settlement.is_some() {
+            self.lake.verify_raw(&batch.receipt)?;
+        }
+        let prior = schema.prior(&batch.receipt.arrival());
+        Ok(Read { batch, staged: self.crew.stage(&batch.receipt, &prior)?, prior })
+    }
+
+    /// Stages batches, which are in arrival order. Returns whether all were recorded, under a state that still holds.
+    pub fn run(&self, batches: &[Record<Batch>], state: &mut Record<SourceState>, outcome: &mut StageOutcome) -> Result<bool> {
+        // A small first file is read alone, so that the others need not each infer the same types.
+        let scouts = usize::from(state.schema.versions.is_empty() && batches[0].receipt.bytes <= SMALL_BYTES);
+        let mut fold = Fold::new(state);
+        for group in [&batches[..scouts], &batches[scouts..]] {
+            let schema = fold.schema.clone();
+            let read = group.par_iter().with_max_len(group.len() / 64 + 1).map(|batch| self.read(batch, &schema));
+            for read in read.collect::<Result<Vec<_>>>()? {
+                self.learn(&mut fold, read, &|batch, schema| self.read(batch, schema).map(Some))?;
+            }
+        }
+        self.record(fold, state, outcome)
+    }
+
+    /// Folds in one batch. `again` reads it under a newer schema, or declines to.
+    pub fn learn<'b>(
+        &self,
+        fold: &mut Fold<'b>,
+        mut read: Read<'b>,
+        again: &dyn Fn(&'b Record<Batch>, &Schema) -> Result<Option<Read<'b>>>,
+    ) -> Result<()> {
+        let (shop, arrival) = (self.crew.shop, read.batch.receipt.arrival());
+        for _ in 0..4 {
+            if fold.is_cut_short {
+                return shop.discard(&read.staged.segments);
+            }
+            match fold.schema.learn(shop.rules.source, &arrival, &read.prior, &read.staged.lesson) {
+                Learned::Nothing => {
+                    fold.others.push(read);
+                    return Ok(());
+                }
+                Learned::Version => {
+                    fold.teachers.push(read);
+                    fold.is_cut_short = fold.teachers.len() == TEACHERS;
+                    return Ok(());
+                }
+                Learned::Reject(reason) => read.staged.reject(shop, reason, true)?,
+                Learned::Restart(schema) => (fold.restart, fold.is_cut_short) = (Some(*schema), true),
+                Learned::StageAgain => match again(read.batch, &fold.schema)? {
+                    Some(next) => shop.discard(&std::mem::replace(&mut read, next).staged.segments)?,
+                    None => fold.is_cut_short = true,
+                },
+            }
+        }
+        Err(Error::failed(format!("the types of {} do not settle", read.batch.receipt.file)))
+    }
+
+    /// A part is never deleted once a write that names it has been tried: that write may have succeeded unheard.
+    pub fn record(&self, fold: Fold<'_>, state: &mut Record<SourceState>, outcome: &mut StageOutcome) -> Result<bool> {
+        let Fold { schema, mut teachers, mut others, restart, is_cut_short } = fold;
+        let (shop, name) = (self.crew.shop, &self.crew.shop.rules.source.name);
+        if let Some(schema) = restart {
+            teachers.iter().chain(&others).try_for_each(|read| shop.discard(&read.staged.segments))?;
+            state.restart(schema);
+            return self.lake.write(vec![source_write(name, state)?]).map(|_| false);
+        }
+        // The two groups are recorded apart, so they share no part.
+        for group in [&mut teachers, &mut others] {
+            let segments = group.iter_mut().flat_map(|read| &mut read.staged.segments);
+            let (staged, quarantined): (Vec<_>, Vec<_>) = segments.map(|done| (&mut done.staged, &mut done.quarantined)).unzip();
+            shop.staged.store_held(staged)?;
+            shop.quarantine.store_held(quarantined)?;
+        }
+        self.lake.tables.sync()?;
+        let units = |group: &[Read<'_>], epoch: &str| group.iter().map(|read| self.writes(read, epoch)).collect::<Result<Vec<_>>>();
+        if schema != state.schema {
+            state.schema = schema;
+            if !self.lake.write([vec![source_write(name, state)?], units(&teachers, &state.epoch)?.concat()].concat())? {
+                return others.iter().try_for_each(|read| shop.discard(&read.staged.segments)).map(|()| false);
+            }
+            state.written();
+        }
+        let applied = self.lake.ledger.write(&units(&others, &state.epoch)?)?;
+        for read in teachers.iter().chain(others.iter().zip(&applied).filter(|(_, applied)| **applied).map(|(read, _)| read)) {
+            outcome.batches += 1;
+            outcome.rejected += u64::from(read.staged.staging.rejection.is_some());
+            outcome.bytes += read.batch.receipt.bytes;
+            outcome.rows += read.staged.staging.counts;
+        }
+        Ok(!is_cut_short && !applied.contains(&false))
+    }
+
+    fn writes(&self, read: &Read<'_>, epoch: &str) -> Result<Vec<Write>> {
+        let mut batch = read.batch.clone();
+        (batch.staging, batch.change, batch.failure) = (Some(read.staged.staging(epoch)), unique(), None);
+        let mut unit = batch_writes(&batch)?;
+        unit.extend(self.crew.shop.rules.source.drops_identical_files().then(|| hash_write(&batch.receipt)));
+        Ok(unit)
+    }
+}
+
+/// The schema as a wave's batches change it.
+pub struct Fold<'b> {
+    schema: Schema,
+    teachers: Vec<Read<'b>>,
+    others: Vec<Read<'b>>,
+    restart: Option<Schema>,
+    /// Later batches must wait for another wave.
+    is_cut_short: bool,
+}
+
+impl Fold<'_> {
+    pub fn new(state: &SourceState) -> Self {
+        Self { schema: state.schema.clone(), teachers: Vec::new(), others: Vec::new(), restart: None, is_cut_short: false }
+    }
+}
