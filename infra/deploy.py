@@ -13,18 +13,16 @@ from urllib.parse import quote_plus
 import boto3
 
 INFRA = Path(__file__).parent
+CLOUDFORMATION = [sys.executable, "-m", "awscli", "cloudformation"]
 # The `e_machine` field of an ELF header.
 ARCHITECTURES = {62: "x86_64", 183: "arm64"}
 
 
-def run(*command: str | Path) -> None:
-    """The command has said why it failed."""
-    if status := subprocess.run(command, check=False).returncode:
-        sys.exit(status)
-
-
-def aws(*arguments: str | Path) -> None:
-    run(sys.executable, "-m", "awscli", *arguments)
+def run(*command: str | Path, quiet: bool = False) -> None:
+    """A quiet command is heard only if it fails."""
+    done = subprocess.run(command, capture_output=quiet, text=True)
+    if done.returncode:
+        sys.exit(done.stderr or done.returncode)
 
 
 def architecture(zips: Path) -> str:
@@ -92,19 +90,21 @@ def main() -> None:
         # The template finds the zips at ../dist/lambdas.
         infra = Path(shutil.copytree(INFRA, Path(scratch, "infra")))
         shutil.copytree(args.zips, Path(scratch, "dist/lambdas"))
-        packaged = infra / "packaged.yaml"
-        aws(
-            "cloudformation",
+        template, packaged = infra / "template.yaml", infra / "packaged.yaml"
+        print("Uploading the functions", flush=True)
+        run(
+            *CLOUDFORMATION,
             "package",
             "--template-file",
-            infra / "template.yaml",
+            template,
             "--output-template-file",
             packaged,
             *upload,
+            quiet=True,
         )
         options = ["--capabilities", "CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND", "--no-fail-on-empty-changeset"]
         options += ["--parameter-overrides", *parameters, *(["--role-arn", args.role] if args.role else [])]
-        aws("cloudformation", "deploy", "--template-file", packaged, "--stack-name", args.stack, *options)
+        run(*CLOUDFORMATION, "deploy", "--template-file", packaged, "--stack-name", args.stack, *options)
     settings, outputs = describe(session, args.stack)
     run(args.landfall, "--project", args.project, "deploy", "--stack", args.stack)
     if bucket := settings["ExistingLandingBucket"]:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -16,7 +17,7 @@ from typing import Any
 import boto3
 
 INFRA = Path(__file__).parent
-SCHEMAS = ["staging", "intermediate", "marts", "integration", "history", "pinned"]
+SCHEMAS = ["staging", "intermediate", "marts", "integration", "history", "athena"]
 
 
 def free_port() -> int:
@@ -61,6 +62,7 @@ class Emulator:
         }
         self.env |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
         self.session = boto3.Session("test", "test", region_name="us-east-1")
+        self.reported: set[str] = set()
 
     def client(self, service: str) -> Any:
         return self.session.client(service, endpoint_url=self.env["AWS_ENDPOINT_URL"])
@@ -75,6 +77,18 @@ class Emulator:
         for schema in SCHEMAS:
             self.client("glue").create_database(DatabaseInput={"Name": f"{stack}_{schema}"})
         return self.env | local_settings(stack, self.port)
+
+    def started(self, stack: str) -> list[dict[str, Any]]:
+        """The inputs of the stack's executions that have been started since the last call, oldest first."""
+        client, machine = self.client("stepfunctions"), local_settings(stack)["LANDFALL_STATE_MACHINE"]
+        listed = (
+            client.get_paginator("list_executions")
+            .paginate(stateMachineArn=machine)
+            .search("executions[].executionArn")
+        )
+        new = [arn for arn in listed if arn not in self.reported]
+        self.reported.update(new)
+        return [json.loads(client.describe_execution(executionArn=arn)["input"]) for arn in reversed(new)]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Lambda's Runtime API on loopback, so that tests and benchmarks can call a function's real binary."""
 
+import contextlib
 import json
 import queue
 import re
@@ -93,6 +94,38 @@ class Function:
         self.events.put(b"")
         self.api.shutdown()
         self.api.server_close()
+
+
+class Functions(contextlib.ExitStack):
+    """The five functions, each started when it is first called, with this class in the place of the state machine."""
+
+    def __init__(self, binaries: Path, env: dict[str, str], logs: Path) -> None:
+        super().__init__()
+        self.binaries, self.env, self.logs = binaries, env, logs
+        self.running: dict[str, Function] = {}
+        # The function and the seconds of each call.
+        self.calls: list[tuple[str, float]] = []
+
+    def invoke(self, name: str, event: object) -> Any:
+        if name not in self.running:
+            self.running[name] = self.enter_context(
+                Function([self.binaries / name], self.env, self.logs / f"{name}.log")
+            )
+        began = time.perf_counter()
+        reply = self.running[name].invoke(event)
+        self.calls.append((name, time.perf_counter() - began))
+        return reply
+
+    def drive(self, work: dict[str, Any]) -> dict[str, Any]:
+        """Runs an execution to its end."""
+        while (step := work["next"]) != "done":
+            if step == "drive":
+                work["driven"] = [self.drive(child)["tally"] for child in work["children"]]
+            if step == "pieces":
+                shared = {key: work[key] for key in ["project", "source", "batches", "split"]}
+                work["pieces"] = [self.invoke("stage", shared | {"piece": piece})["piece"] for piece in work["pieces"]]
+            work = self.invoke({"drive": "sweep", "copy": "ingest", "pieces": "stage"}.get(step, step), work)
+        return work
 
 
 def s3_event(bucket: str, key: str, **named: str) -> dict[str, Any]:

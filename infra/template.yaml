@@ -46,8 +46,7 @@ Parameters:
     Description: How often to look for lost events, stalled batches and stale sources.
   Concurrency:
     Type: Number
-    MinValue: 2
-    MaxValue: 1000
+    AllowedValues: [2, 5, 10, 20, 50, 100, 200, 500, 1000]
     Default: 10
     Description: The most ingest functions at once, and the most stage functions for one source or one large file.
   MemoryMb:
@@ -82,6 +81,19 @@ Parameters:
     Type: Number
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
     Default: 90
+
+Mappings:
+  # A reference to a parameter is text, which AWS reads as a number and the emulator does not.
+  Numbers:
+    "2": {Value: 2}
+    "5": {Value: 5}
+    "10": {Value: 10}
+    "20": {Value: 20}
+    "50": {Value: 50}
+    "100": {Value: 100}
+    "200": {Value: 200}
+    "500": {Value: 500}
+    "1000": {Value: 1000}
 
 Conditions:
   NewLanding: !Equals [!Ref ExistingLandingBucket, ""]
@@ -341,7 +353,7 @@ Resources:
             BatchSize: 100
             MaximumBatchingWindowInSeconds: 2
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig: {MaximumConcurrency: !Ref Concurrency}
+            ScalingConfig: {MaximumConcurrency: !FindInMap [Numbers, !Ref Concurrency, Value]}
 
   Stage:
     Type: AWS::Serverless::Function
@@ -402,8 +414,8 @@ Resources:
                 - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${IntegrationDatabase}/*
                 - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${HistoryDatabase}
                 - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${HistoryDatabase}/*
-                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${PinnedDatabase}
-                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${PinnedDatabase}/*
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${AthenaDatabase}
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${AthenaDatabase}/*
 
   Sweep:
     Type: AWS::Serverless::Function
@@ -465,11 +477,11 @@ Resources:
               Action: [athena:StartQueryExecution, athena:GetQueryExecution]
               Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:workgroup/${WorkGroup}
             - Effect: Allow
-              Action: [glue:GetDatabase, glue:GetTable, glue:GetPartitions]
+              Action: [glue:GetDatabase, glue:GetTable, glue:GetPartitions, glue:CreateTable, glue:UpdateTable]
               Resource:
                 - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
-                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${PinnedDatabase}
-                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${PinnedDatabase}/*
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${AthenaDatabase}
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${AthenaDatabase}/*
             - Effect: Allow
               Action: [s3:GetBucketLocation, s3:ListBucket, s3:ListBucketMultipartUploads]
               Resource: !GetAtt TablesBucket.Arn
@@ -509,12 +521,12 @@ Resources:
       CatalogId: !Ref AWS::AccountId
       DatabaseInput: {Name: !Sub "${CatalogName}_history"}
 
-  # The inputs of a model that is running on Athena, as its release pinned them.
-  PinnedDatabase:
+  # The pinned inputs and the result of a model that is running on Athena.
+  AthenaDatabase:
     Type: AWS::Glue::Database
     Properties:
       CatalogId: !Ref AWS::AccountId
-      DatabaseInput: {Name: !Sub "${CatalogName}_pinned"}
+      DatabaseInput: {Name: !Sub "${CatalogName}_athena"}
 
   WorkGroup:
     Type: AWS::Athena::WorkGroup
@@ -522,7 +534,8 @@ Resources:
       Name: !Ref AWS::StackName
       RecursiveDeleteOption: true
       WorkGroupConfiguration:
-        EnforceWorkGroupConfiguration: true
+        # A model's query names the folder of its result, which an enforced location would forbid.
+        EnforceWorkGroupConfiguration: false
         EngineVersion: {SelectedEngineVersion: Athena engine version 3}
         ResultConfiguration:
           OutputLocation: !Sub s3://${TablesBucket}/athena/results/
@@ -575,32 +588,11 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Properties:
       AlarmDescription: Rows were quarantined, or files were rejected, unreadable or matched by no source.
-      Metrics:
-        - {Id: total, Expression: SUM(METRICS()), Label: Rows and files set aside}
-        - Id: quarantined
-          ReturnData: false
-          MetricStat:
-            Metric: {Namespace: landfall, MetricName: RowsQuarantined, Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]}
-            Period: 300
-            Stat: Sum
-        - Id: rejected
-          ReturnData: false
-          MetricStat:
-            Metric: {Namespace: landfall, MetricName: FilesRejected, Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]}
-            Period: 300
-            Stat: Sum
-        - Id: unreadable
-          ReturnData: false
-          MetricStat:
-            Metric: {Namespace: landfall, MetricName: FilesUnreadable, Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]}
-            Period: 300
-            Stat: Sum
-        - Id: unmatched
-          ReturnData: false
-          MetricStat:
-            Metric: {Namespace: landfall, MetricName: FilesUnmatched, Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]}
-            Period: 300
-            Stat: Sum
+      Namespace: landfall
+      MetricName: SetAside
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0

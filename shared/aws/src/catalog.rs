@@ -1,10 +1,14 @@
 //! Delta tables as entries in the Glue catalog, where Athena finds them. Each schema has a database.
 
+use std::collections::HashMap;
+
 use arrow::datatypes::{DataType, SchemaRef};
 use aws_sdk_glue::Client;
 use aws_sdk_glue::error::ProvideErrorMetadata;
-use aws_sdk_glue::types::{Column, SerDeInfo, StorageDescriptor, TableInput};
+use aws_sdk_glue::types::builders::{StorageDescriptorBuilder, TableInputBuilder};
+use aws_sdk_glue::types::{Column, SerDeInfo, StorageDescriptor, Table, TableInput};
 use itertools::Itertools;
+use landfall_domain::release::ParquetTable;
 use landfall_domain::{Context, Digest, Result};
 
 use crate::Aws;
@@ -37,30 +41,47 @@ impl Catalog {
 
     /// Makes `tables` the schema's entries. Entries that other programs made are left alone.
     pub fn mirror(&self, schema: &str, tables: &[Listing]) -> Result<()> {
-        let mut found = self.entries(schema)?;
+        let ours = |table: Table| Some((table.name, table.parameters?.remove(FINGERPRINT)?));
+        let mut found: HashMap<String, String> = self.entries(schema)?.into_iter().filter_map(ours).collect();
         for table in tables {
-            let entry = entry(table)?;
-            let known = found.iter().position(|(name, _)| *name == entry.name).map(|place| found.swap_remove(place).1);
+            let entry = delta(table)?;
+            let known = found.remove(&entry.name);
             if known.as_ref() != entry.parameters().and_then(|parameters| parameters.get(FINGERPRINT)) {
                 self.put(schema, entry, known.is_some())?;
             }
         }
-        found.iter().try_for_each(|(name, _)| self.remove(schema, name))
+        found.keys().try_for_each(|name| self.remove(schema, name))
     }
 
-    /// Adds one entry, whose name is new.
-    pub fn add(&self, schema: &str, table: &Listing) -> Result<()> {
-        self.put(schema, entry(table)?, false)
+    /// Adds a folder of Parquet files, unless the name is taken.
+    pub fn add_parquet(&self, schema: &str, table: &ParquetTable) -> Result<()> {
+        let ParquetTable { name, location, columns } = table;
+        let storage = StorageDescriptor::builder()
+            .input_format("org.apache.hadoop.hive.ql.io.parquet.MapredParquetInputFormat")
+            .output_format("org.apache.hadoop.hive.ql.io.parquet.MapredParquetOutputFormat")
+            .serde_info(
+                SerDeInfo::builder()
+                    .serialization_library("org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe")
+                    .build(),
+            );
+        self.put(schema, external(name, location, columns, storage)?.build().context(name)?, false)
     }
 
-    /// The names of landfall's entries, with their fingerprints.
-    pub fn entries(&self, schema: &str) -> Result<Vec<(String, String)>> {
+    /// Removes every entry whose name starts with `prefix`.
+    pub fn remove_all(&self, schema: &str, prefix: &str) -> Result<()> {
+        let entries = self.entries(schema)?;
+        entries
+            .iter()
+            .filter(|table| table.name.starts_with(prefix))
+            .try_for_each(|table| self.remove(schema, &table.name))
+    }
+
+    fn entries(&self, schema: &str) -> Result<Vec<Table>> {
         let database = self.database(schema);
         let pages =
             self.aws.wait(self.client.get_tables().database_name(&database).into_paginator().send().try_collect());
         let pages = pages.map_err(|error| failure(format_args!("list the Glue database {database}"), &error))?;
-        let tables = pages.into_iter().flat_map(|page| page.table_list).flatten();
-        Ok(tables.filter_map(|table| Some((table.name, table.parameters?.remove(FINGERPRINT)?))).collect())
+        Ok(pages.into_iter().flat_map(|page| page.table_list).flatten().collect())
     }
 
     fn put(&self, schema: &str, entry: TableInput, exists: bool) -> Result<()> {
@@ -76,7 +97,7 @@ impl Catalog {
         }
     }
 
-    pub fn remove(&self, schema: &str, name: &str) -> Result<()> {
+    fn remove(&self, schema: &str, name: &str) -> Result<()> {
         let database = self.database(schema);
         match self.aws.wait(self.client.delete_table().database_name(&database).name(name).send()) {
             Err(error) if error.code() != Some("EntityNotFoundException") => {
@@ -87,27 +108,33 @@ impl Catalog {
     }
 }
 
-fn entry(table: &Listing) -> Result<TableInput> {
+fn external(
+    name: &str,
+    location: &str,
+    columns: &[(String, String)],
+    storage: StorageDescriptorBuilder,
+) -> Result<TableInputBuilder> {
+    let columns = columns.iter().map(|(name, kind)| Column::builder().name(name).r#type(kind).build());
+    let storage =
+        storage.location(location).number_of_buckets(0).set_columns(Some(columns.try_collect().context(name)?));
+    let table = TableInput::builder().name(name.to_lowercase()).table_type("EXTERNAL_TABLE");
+    Ok(table.parameters("EXTERNAL", "TRUE").storage_descriptor(storage.build()))
+}
+
+fn delta(table: &Listing) -> Result<TableInput> {
     let Listing { name, location, columns } = table;
-    let columns: Vec<_> = columns.fields().iter().map(|field| (field.name(), hive_type(field.data_type()))).collect();
-    let fingerprint = Digest::of_parts(columns.iter().flat_map(|(name, kind)| [*name, kind]).chain([location]));
-    let columns = columns.into_iter().map(|(name, kind)| Column::builder().name(name).r#type(kind).build());
+    let columns: Vec<_> =
+        columns.fields().iter().map(|field| (field.name().clone(), hive_type(field.data_type()))).collect();
+    let fingerprint = Digest::of_parts(columns.iter().flat_map(|(name, kind)| [name, kind]).chain([location]));
     let serde = SerDeInfo::builder().serialization_library("org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe");
     let storage = StorageDescriptor::builder()
-        .location(location)
-        .set_columns(Some(columns.collect::<Result<_, _>>().context(name)?))
         .input_format("org.apache.hadoop.mapred.SequenceFileInputFormat")
         .output_format("org.apache.hadoop.hive.ql.io.HiveSequenceFileOutputFormat")
-        .number_of_buckets(0)
         .serde_info(serde.parameters("path", location).build());
-    TableInput::builder()
-        .name(name.to_lowercase())
-        .table_type("EXTERNAL_TABLE")
-        .parameters("EXTERNAL", "TRUE")
+    external(name, location, &columns, storage)?
         .parameters("table_type", "DELTA")
         .parameters("spark.sql.sources.provider", "delta")
         .parameters(FINGERPRINT, fingerprint.short(16))
-        .storage_descriptor(storage.build())
         .build()
         .context(name)
 }

@@ -13,7 +13,7 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::client::STACK_BYTES;
-use crate::turn::{Asked, Turns};
+use crate::turn::{Asked, LONGEST, Turns};
 use crate::{Aws, Bucket, Catalog, LandingBucket, Step, Work, Workflow};
 
 /// A step adds at most a dozen events to an execution's history, which holds 25,000.
@@ -29,6 +29,7 @@ pub struct Function {
     /// A file above this size is copied, and staged, in pieces of `piece_bytes`.
     pub large_file_bytes: u64,
     pub piece_bytes: u64,
+    pub memory_mb: u64,
     work_time: TimeDelta,
     format_checked: OnceLock<()>,
     project: Mutex<Option<Arc<Project>>>,
@@ -54,6 +55,10 @@ impl Function {
             concurrency: setting("CONCURRENCY", Some(10))?,
             large_file_bytes: setting("LARGE_FILE_BYTES", Some(1 << 30))?,
             piece_bytes: setting("PIECE_BYTES", Some(512 << 20))?,
+            memory_mb: std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE")
+                .ok()
+                .and_then(|mb| mb.parse().ok())
+                .unwrap_or(1024),
             work_time: TimeDelta::seconds(setting("WORK_SECONDS", Some(480))?),
             format_checked: OnceLock::new(),
             project: Mutex::default(),
@@ -63,6 +68,11 @@ impl Function {
     /// When a step that begins now should start nothing new.
     pub fn deadline(&self) -> Time {
         now() + self.work_time
+    }
+
+    /// When a step that begins now must stop, if it is to say why before Lambda stops it.
+    pub fn last_moment(&self) -> Time {
+        now() + LONGEST - TimeDelta::minutes(1)
     }
 
     pub fn landing(&self) -> Result<LandingBucket> {
@@ -134,7 +144,9 @@ impl Function {
             Asked::HandedOver => Ok(work.then(Step::Done)),
             Asked::Taken => {
                 let outcome = step(self, &project, work.clone());
-                let ended = self.end_turn(&work);
+                // The turn lasts through a query, or each new file would start the same query again.
+                let keeps_turn = outcome.as_ref().is_ok_and(|next| next.next == Step::Athena);
+                let ended = if keeps_turn { Ok(()) } else { self.end_turn(&work) };
                 outcome.and_then(|next| ended.map(|()| next))
             }
         }

@@ -23,5 +23,5 @@ pub use function::{Function, serve};
 pub use landing::LandingBucket;
 pub use ledger::DynamoLedger;
 pub use stack::Stack;
-pub use work::{Failure, Phase, Step, Tally, Work};
+pub use work::{Failure, Phase, Query, Step, Tally, Work};
 pub use workflow::Workflow;

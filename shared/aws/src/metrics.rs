@@ -15,6 +15,8 @@ pub enum Metric {
     FilesRejected,
     RowsStaged,
     RowsQuarantined,
+    /// The sum of the rows and files that need a person, which [`Function::measure`] adds.
+    SetAside,
     Releases,
     ReleasesHeldBack,
     SecondsToRelease,
@@ -26,6 +28,10 @@ impl Metric {
     /// Whether zero is news too.
     fn is_level(self) -> bool {
         matches!(self, Self::SourcesLate | Self::SourcesStale)
+    }
+
+    fn is_set_aside(self) -> bool {
+        matches!(self, Self::FilesUnmatched | Self::FilesUnreadable | Self::FilesRejected | Self::RowsQuarantined)
     }
 
     fn unit(self) -> &'static str {
@@ -41,6 +47,8 @@ impl Function {
     /// Counts of zero are left out, since CloudWatch bills for each metric that it is sent.
     pub fn measure(&self, values: &[(Metric, u64)]) {
         let (mut line, mut declared) = (Map::new(), Vec::new());
+        let set_aside = values.iter().filter(|(metric, _)| metric.is_set_aside()).map(|(_, value)| value).sum();
+        let values = [values, &[(Metric::SetAside, set_aside)]].concat();
         for (metric, value) in values.iter().filter(|(metric, value)| *value > 0 || metric.is_level()) {
             declared.push(json!({"Name": format!("{metric:?}"), "Unit": metric.unit()}));
             line.insert(format!("{metric:?}"), json!(value));

@@ -13,7 +13,7 @@ use crate::{Step, Work};
 
 const TURNS: &str = "turn";
 /// No function runs longer, so a holder that crashed loses its turn after this.
-const LONGEST: TimeDelta = TimeDelta::minutes(15);
+pub(crate) const LONGEST: TimeDelta = TimeDelta::minutes(15);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Turn {

@@ -3,6 +3,7 @@
 
 use std::ops::AddAssign;
 
+use landfall_domain::release::ReleaseId;
 use landfall_domain::{BatchId, Time};
 use landfall_store::{Deployed, Version, unique};
 use serde::{Deserialize, Serialize};
@@ -79,8 +80,7 @@ pub struct Work {
     pub pieces: Vec<u32>,
     /// Set in the work of one piece.
     pub piece: Option<u32>,
-    /// The present function's own note of a model that runs on Athena.
-    pub query: Option<Value>,
+    pub query: Option<Query>,
     /// The earliest arrival that waits for a release.
     pub since: Option<Time>,
 
@@ -104,6 +104,31 @@ impl Work {
 
     pub fn then(self, next: Step) -> Self {
         Self { next, ..self }
+    }
+}
+
+/// A model's query on Athena.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Query {
+    pub attempt: String,
+    sql: String,
+    /// Makes a repeated start the same query.
+    token: String,
+    /// The state machine puts Athena's last word here.
+    #[serde(default)]
+    checked: Value,
+}
+
+impl Query {
+    pub fn new(attempt: String, sql: String) -> Self {
+        Self { attempt, sql, token: unique() + &unique(), checked: Value::Null }
+    }
+
+    /// Why the query did not succeed.
+    pub fn failure(&self) -> Option<String> {
+        let status = &self.checked["status"];
+        let reason = status["StateChangeReason"].as_str().or(status["State"].as_str());
+        (status["State"] != "SUCCEEDED").then(|| reason.unwrap_or("Athena did not run it").to_owned())
     }
 }
 
@@ -141,7 +166,7 @@ pub struct Tally {
     /// Children that failed. Their batches carry the cause.
     pub failed: u64,
     /// The release that was published.
-    pub release: Option<String>,
+    pub release: Option<ReleaseId>,
     /// Why the release was held back.
     pub held_back: Option<String>,
 }

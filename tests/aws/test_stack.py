@@ -1,0 +1,190 @@
+"""The real template on the emulator, with IAM enforced. Files are dropped in the bucket and nothing else is called."""
+
+import gzip
+import json
+import random
+
+import pytest
+from stacks import ATLASMART, GMV, Stack, eventually
+
+pytestmark = pytest.mark.e2e
+
+UNSETTLED = "SELECT count(*) FROM ledger.batches WHERE state NOT IN ('integrated', 'duplicate', 'rejected')"
+RELEASES = "SELECT count(*) FROM ledger.releases"
+TOTAL = "SELECT count(*) AS n, sum(v) AS total FROM {{ ref('t') }}"
+
+
+@pytest.fixture
+def stack(aws, tmp_path, request):
+    made = Stack(aws, request.node.name.replace("_", "-")[5:24].strip("-"), tmp_path)
+    made.write("landfall.yml", "sources:\n  t: {primary_key: id, revision: rev}\n")
+    return made
+
+
+def same_as_a_local_run(stack, *queries):
+    stack.landfall("run", local=True, status=None)
+    for sql in queries:
+        found = stack.rows(sql)
+        assert found and found == stack.rows(sql, local=True), sql
+
+
+def glue_columns(stack, schema, table):
+    found = stack.aws.client("glue").get_table(DatabaseName=f"{stack.name.replace('-', '_')}_{schema}", Name=table)
+    return [(column["Name"], column["Type"]) for column in found["Table"]["StorageDescriptor"]["Columns"]]
+
+
+def test_atlasmart_reaches_690_by_itself_and_outlives_its_stack(stack, built):
+    stack.use_atlasmart()
+    stack.deploy(built)
+    stack.copy_in(ATLASMART / "landing")
+    eventually(lambda: stack.value(GMV), "690")
+    stack.settle()
+    assert stack.failures() == []
+    assert stack.metric("RowsQuarantined") and stack.metric("SecondsToRelease") and stack.metric("BytesReceived")
+    assert "gmv" in dict(glue_columns(stack, "marts", "daily_sales"))
+
+    before = stack.outputs
+    stack.deploy(built, Concurrency=5, LogRetentionDays=30, RawLockDays=1)
+    assert (stack.outputs, stack.value(GMV)) == (before, "690")
+
+    cloudformation = stack.aws.client("cloudformation")
+    cloudformation.delete_stack(StackName=stack.name)
+    cloudformation.get_waiter("stack_delete_complete").wait(StackName=stack.name, WaiterConfig={"Delay": 1})
+    for bucket in [stack.place("")["Bucket"], before["RawBucket"], before["TablesBucket"]]:
+        assert stack.s3.list_objects_v2(Bucket=bucket)["KeyCount"] > 0
+    assert stack.aws.client("dynamodb").scan(TableName=before["LedgerTable"])["Count"] > 0
+
+
+def test_poison_files_and_lost_events_block_nothing(stack, built):
+    stack.write("models/total.sql", TOTAL)
+    stack.deploy(built)
+    stack.s3.put_object(**stack.place("t/cut.csv.gz"), Body=gzip.compress(b"id,rev,v\n" + b"9,1,9\n" * 999)[:-20])
+    stack.put("t/quote.csv", 'id,rev,v\n8,1,"8\n')
+    stack.put("t/good.csv", "id,rev,v\n1,1,10\n")
+    stack.settle()
+    states = "SELECT file, state FROM ledger.batches ORDER BY 1"
+    assert stack.rows(states) == [
+        ["t/cut.csv.gz", "rejected"],
+        ["t/good.csv", "integrated"],
+        ["t/quote.csv", "rejected"],
+    ]
+    assert (stack.rows("SELECT * FROM marts.total"), sum(stack.metric("FilesRejected"))) == ([["1", "10"]], 2)
+
+    stack.s3.put_bucket_notification_configuration(Bucket=stack.place("")["Bucket"], NotificationConfiguration={})
+    stack.put("t/lost.csv", "id,rev,v\n2,1,5\n")
+    stack.settle()
+    assert stack.rows("SELECT * FROM marts.total") == [["1", "10"]]
+    stack.landfall("run")
+    assert (stack.rows("SELECT * FROM marts.total"), stack.failures()) == ([["2", "15"]], [])
+
+
+def test_a_step_that_fails_for_good_marks_its_batch(stack, built):
+    stack.deploy(built)
+    iam, functions = stack.aws.client("iam"), stack.aws.client("lambda")
+    resource = stack.aws.client("cloudformation").describe_stack_resource(
+        StackName=stack.name, LogicalResourceId="Stage"
+    )
+    role = functions.get_function_configuration(FunctionName=resource["StackResourceDetail"]["PhysicalResourceId"])[
+        "Role"
+    ]
+    outage = {"RoleName": role.rsplit("/", 1)[1], "PolicyName": "outage"}
+    deny = {"Version": "2012-10-17", "Statement": [{"Effect": "Deny", "Action": "s3:PutObject", "Resource": "*"}]}
+    iam.put_role_policy(**outage, PolicyDocument=json.dumps(deny))
+    stack.put("t/a.csv", "id,rev,v\n1,1,10\n")
+    stack.settle()
+    ((state, error),) = stack.rows("SELECT state, error FROM ledger.batches")
+    assert state == "failed" and "AccessDenied" in error and stack.failures() == [error]
+    assert "AccessDenied" in stack.landfall("run", status=1).stderr
+
+    iam.delete_role_policy(**outage)
+    stack.landfall("run")
+    assert stack.rows("SELECT state, error FROM ledger.batches") == [["integrated", ""]]
+
+
+def test_a_failed_test_holds_back_the_release(stack, built):
+    stack.write("models/total.sql", TOTAL)
+    stack.write("tests/positive.sql", "SELECT * FROM {{ ref('total') }} WHERE total < 0")
+    stack.deploy(built)
+    stack.put("t/1.csv", "id,rev,v\n1,1,10\n")
+    stack.settle()
+    stack.put("t/2.csv", "id,rev,v\n2,1,-99\n")
+    stack.settle()
+    assert stack.value("SELECT count(*) FROM integration.t") == "2", "ingestion goes on"
+    assert (stack.rows("SELECT * FROM marts.total"), stack.metric("ReleasesHeldBack")) == ([["1", "10"]], [1])
+    assert "positive" in stack.landfall("run", status=1).stderr
+    stack.put("t/3.csv", "id,rev,v\n2,2,5\n")
+    eventually(lambda: stack.rows("SELECT * FROM marts.total"), [["2", "15"]])
+
+
+def test_changes_to_the_project_need_no_new_file(stack, built):
+    stack.write("models/total.sql", TOTAL)
+    stack.write("models/old.sql", "SELECT 1 AS one")
+    stack.deploy(built)
+    stack.put("t/1.csv", "id,rev,v\n1,1,10\n2,1,-3\n")
+    stack.settle()
+    glue = stack.aws.client("glue")
+
+    def listed(schema):
+        return [
+            table["Name"]
+            for table in glue.get_tables(DatabaseName=f"{stack.name.replace('-', '_')}_{schema}")["TableList"]
+        ]
+
+    assert (sorted(listed("marts")), listed("integration")) == (["old", "total"], [])
+
+    settings = "primary_key: id, revision: rev, checks: [v > 0], deletion_vectors: false, freshness: {error_after: 1s}"
+    stack.write("landfall.yml", f"sources:\n  t: {{{settings}}}\n")
+    stack.write("models/total.sql", "SELECT sum(v) AS total, CAST(max(v) AS DECIMAL(9,2)) AS most FROM {{ ref('t') }}")
+    (stack.folder / "models/old.sql").unlink()
+    stack.deploy(built)
+    assert stack.rows("SELECT * FROM marts.total") == [["10", "10.00"]]
+    assert (listed("marts"), listed("integration"), stack.failures()) == (["total"], ["t"], [])
+    assert glue_columns(stack, "marts", "total")[1] == ("most", "decimal(9,2)")
+    assert max(stack.metric("SourcesStale")) == 1
+
+
+def test_an_existing_bucket_keeps_its_files_and_notifications(stack, built):
+    sqs = stack.aws.client("sqs")
+    queue = sqs.get_queue_attributes(
+        QueueUrl=sqs.create_queue(QueueName="theirs")["QueueUrl"], AttributeNames=["QueueArn"]
+    )
+    theirs = {"Id": "theirs", "QueueArn": queue["Attributes"]["QueueArn"], "Events": ["s3:ObjectRemoved:*"]}
+    stack.s3.create_bucket(Bucket="exports")
+    stack.s3.put_bucket_notification_configuration(
+        Bucket="exports", NotificationConfiguration={"QueueConfigurations": [theirs]}
+    )
+    stack.s3.put_object(Bucket="exports", Key="in/t/old.csv", Body=b"id,rev,v\n1,1,10\n")
+    stack.s3.put_object(Bucket="exports", Key="t/outside.csv", Body=b"id,rev,v\n3,1,99\n")
+    stack.deploy(built, ExistingLandingBucket="exports", LandingPrefix="in/")
+    stack.put("t/new.csv", "id,rev,v\n2,1,5\n")
+    stack.settle()
+    assert stack.rows("SELECT _file, v FROM integration.t ORDER BY id") == [["t/old.csv", "10"], ["t/new.csv", "5"]]
+    assert theirs in stack.s3.get_bucket_notification_configuration(Bucket="exports")["QueueConfigurations"]
+
+
+@pytest.mark.parametrize("files", [200, 2000])
+def test_flood(aws, tmp_path, built, files):
+    stack = Stack(aws, f"flood-{files}", tmp_path)
+    stack.write(
+        "landfall.yml",
+        "sources:\n  t: {primary_key: id, revision: rev}\n  every: {path: 't/**', strategy: append_only}\n",
+    )
+    stack.write("models/total.sql", TOTAL)
+    chance = random.Random(files)
+    for n, revision in enumerate(chance.sample(range(files), files)):
+        rows = "".join(f"{key},{revision},{chance.randrange(1000)}\n" for key in chance.sample(range(300), 5))
+        stack.write(f"landing/t/{n}.csv", "id,rev,v\n" + rows)
+    stack.deploy(built, Concurrency=5)
+    stack.copy_in(stack.folder / "landing")
+    stack.settle(seconds=900)
+    assert (stack.failures(), stack.value(UNSETTLED)) == ([], "0")
+    # `every` has no key, so a batch that was integrated twice would show.
+    assert stack.rows("SELECT count(*), count(DISTINCT _batch_id) FROM integration.every") == [
+        [str(5 * files), str(files)]
+    ]
+    same_as_a_local_run(
+        stack, "SELECT id, rev, v, _file, _line FROM integration.t ORDER BY id", "SELECT * FROM marts.total"
+    )
+    releases = int(stack.value(RELEASES))
+    print(f"{files} files: {releases} releases, {len(stack.executions())} executions")
+    assert releases <= files // 10
