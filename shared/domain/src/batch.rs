@@ -127,7 +127,8 @@ pub struct Settlement {
     /// The [`Batch::change`] that the table saw.
     pub change: String,
     pub standing: Standing,
-    pub table_version: u64,
+    /// The number of the merge that said so. Numbers only rise.
+    pub merge: u64,
 }
 
 /// A batch's state as users see it.

@@ -59,7 +59,8 @@ fn parse_decimal(text: &str) -> Option<ColumnType> {
     let inside = text.strip_prefix("decimal(").or(text.strip_prefix("numeric("))?.strip_suffix(')')?;
     let (precision, scale) = inside.split_once(',').unwrap_or((inside, "0"));
     let (precision, scale) = (precision.parse().ok()?, scale.parse().ok()?);
-    ((1..=limits::DIGITS).contains(&precision) && scale <= precision).then_some(ColumnType::Decimal { precision, scale })
+    ((1..=limits::DIGITS).contains(&precision) && scale <= precision)
+        .then_some(ColumnType::Decimal { precision, scale })
 }
 
 impl fmt::Display for ColumnType {

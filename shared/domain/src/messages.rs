@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, Counts, Time};
+use crate::{Batch, BatchId, Counts, Time};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct StageRequest {
@@ -46,6 +46,12 @@ pub struct IntegrateOutcome {
     pub rows: u64,
     /// The earliest arrival among the batches that this call settled for the first time.
     pub earliest_arrival: Option<Time>,
+    /// The settled batches, for a caller in the same process.
+    #[serde(skip)]
+    pub settled: Vec<Batch>,
+    /// Batches were staged again or retracted, so parts that no record names may be left.
+    #[serde(skip)]
+    pub left_parts: bool,
 }
 
 /// The step to take after integrate.

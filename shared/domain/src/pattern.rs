@@ -59,7 +59,8 @@ impl PathPattern {
         if self.captures.is_empty() {
             return Ok(Vec::new());
         }
-        let found = self.regex.captures(file).ok_or_else(|| format!("its name does not match `path: {}`", self.text))?;
+        let found =
+            self.regex.captures(file).ok_or_else(|| format!("its name does not match `path: {}`", self.text))?;
         let read = |(index, (name, format)): (usize, &(String, Option<String>))| {
             let value = &found[index + 1];
             let Some(format) = format else { return Ok(value.to_owned()) };
@@ -141,7 +142,9 @@ mod tests {
 
     #[test]
     fn hidden_and_half_written_files_are_passed_over() {
-        assert!(["t/.a", "t/~$a.xlsx", "t/a.csv.part", "t/_SUCCESS", "t/", ".git/a.csv"].into_iter().all(is_passed_over));
+        assert!(
+            ["t/.a", "t/~$a.xlsx", "t/a.csv.part", "t/_SUCCESS", "t/", ".git/a.csv"].into_iter().all(is_passed_over)
+        );
         assert!(!is_passed_over("t/_a.csv"));
     }
 }

@@ -131,15 +131,25 @@ pub struct Resume {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum PresentOutcome {
-    Published { release: ReleaseId, built: Vec<Built>, waiting: Vec<Waiting>, warnings: Vec<String> },
+    Published {
+        release: ReleaseId,
+        built: Vec<Built>,
+        waiting: Vec<Waiting>,
+        warnings: Vec<String>,
+    },
     /// The last release is up to date.
-    Unchanged { waiting: Vec<Waiting> },
+    Unchanged {
+        waiting: Vec<Waiting>,
+    },
     /// Nothing was published, and readers still see the last release.
     HeldBack(Hold),
     /// A newer project has taken over.
     Outdated,
     /// The answer to a dry run, in the order of building.
-    Planned { build: Vec<String>, waiting: Vec<Waiting> },
+    Planned {
+        build: Vec<String>,
+        waiting: Vec<Waiting>,
+    },
     /// Register the tables, run the query, and call again with [`PresentRequest::resume`].
     Athena(AthenaQuery),
 }

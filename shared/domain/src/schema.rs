@@ -16,15 +16,23 @@ use crate::{Arrival, BatchId, ColumnType, limits};
 #[serde(rename_all = "snake_case")]
 pub enum Shape {
     /// No values. With `words` there were null words, which are values if the column turns out to be text.
-    Empty { words: bool },
+    Empty {
+        words: bool,
+    },
     /// The settings give the type.
     Declared,
     /// `digits` before the point and `scale` after it. `big` numbers do not fit 64 bits.
-    Number { digits: u8, scale: u8, big: bool },
+    Number {
+        digits: u8,
+        scale: u8,
+        big: bool,
+    },
     Float,
     Boolean,
     /// Dates, or with `time` timestamps.
-    Instant { time: bool },
+    Instant {
+        time: bool,
+    },
     Text,
     Json,
 }
@@ -109,7 +117,9 @@ pub struct Prior {
 pub enum Lesson {
     Columns(Vec<(String, Shape)>),
     /// With `too_wide`, because a column outgrew the widths recorded for it.
-    Rejected { too_wide: bool },
+    Rejected {
+        too_wide: bool,
+    },
 }
 
 #[derive(Debug, PartialEq)]

@@ -64,7 +64,8 @@ pub fn standings(
         let mut seen = HashSet::new();
         for &n in &order {
             let receipt = &batches[n].receipt;
-            if standings[n] == Standing::Counted && !seen.insert((receipt.sha256, source.path.captures(&receipt.file))) {
+            if standings[n] == Standing::Counted && !seen.insert((receipt.sha256, source.path.captures(&receipt.file)))
+            {
                 standings[n] = Standing::Duplicate;
             }
         }

@@ -92,7 +92,8 @@ pub fn read(
     emit: &mut dyn FnMut(Segment) -> Result<()>,
 ) -> Result<Findings> {
     let limit = limits::decompressed_bytes(receipt.bytes);
-    let mut reading = Reading { source, options, findings: Findings::default(), next_line: 1, limit, member: None, emit };
+    let mut reading =
+        Reading { source, options, findings: Findings::default(), next_line: 1, limit, member: None, emit };
     let input = Input::Raw { store: raw.clone(), path: receipt.raw.clone(), bytes: receipt.bytes };
     let file = File { name: &receipt.file.to_lowercase(), depth: 0, input: Some(input), expanded: &Cell::new(0) };
     file.read(&mut Faultless(raw.open(&receipt.raw, 0)?), &mut reading)?;
@@ -124,9 +125,15 @@ impl File<'_> {
             }
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 reading.findings.recognise("zstd");
-                self.read_packed(self.name.trim_end_matches(".zstd").trim_end_matches(".zst"), zstd::Decoder::new(from)?, reading)
+                self.read_packed(
+                    self.name.trim_end_matches(".zstd").trim_end_matches(".zst"),
+                    zstd::Decoder::new(from)?,
+                    reading,
+                )
             }
-            magic if magic.starts_with(ZIP) || magic.starts_with(EMPTY_ZIP) => self.read_zip(&self.whole(from)?, reading),
+            magic if magic.starts_with(ZIP) || magic.starts_with(EMPTY_ZIP) => {
+                self.read_zip(&self.whole(from)?, reading)
+            }
             // A text file could start with these letters, but not with a control byte after them.
             [b'P', b'A', b'R', b'1', next, ..] if *next < b' ' && !b"\t\r\n".contains(next) => {
                 parquet::read(&self.whole(from)?, self.depth == 0, reading)
@@ -162,13 +169,15 @@ impl File<'_> {
             return xlsx::read(input, reading);
         }
         reading.findings.recognise("zip");
-        let mut names = archive.file_names().zip(0..).map(|(name, n)| Ok((name?.into_owned(), n))).collect::<Result<Vec<_>>>()?;
+        let mut names =
+            archive.file_names().zip(0..).map(|(name, n)| Ok((name?.into_owned(), n))).collect::<Result<Vec<_>>>()?;
         if names.iter().any(|(name, _)| ["content.xml", "[Content_Types].xml"].contains(&name.as_str())) {
             return rejected("it is an office document, but not an .xlsx workbook. Save it as .xlsx or CSV");
         }
         names.retain(|(name, _)| !is_passed_over(name.trim_start_matches("./")));
         names.sort();
-        let (data, others): (Vec<_>, Vec<_>) = names.into_iter().partition(|(name, _)| may_be_data(&name.to_lowercase()));
+        let (data, others): (Vec<_>, Vec<_>) =
+            names.into_iter().partition(|(name, _)| may_be_data(&name.to_lowercase()));
         for (name, _) in &others {
             reading.findings.note(format!("{name} in the zip is not a data file, and was not read"));
         }
@@ -180,17 +189,20 @@ impl File<'_> {
                 reading.member = Some((name.as_str().into(), reading.next_line));
                 reading.findings.recognise(format!("{name} from line {}", reading.next_line));
             }
-            self.read_packed(&name.to_lowercase(), archive.by_index(*index)?, reading).map_err(|error| match error {
-                ReadError::Rejected(reason) => ReadError::Rejected(format!("{name}: {reason}")),
-                other => other,
-            })?;
+            self.read_packed(&name.to_lowercase(), archive.by_index(*index)?, reading).map_err(
+                |error| match error {
+                    ReadError::Rejected(reason) => ReadError::Rejected(format!("{name}: {reason}")),
+                    other => other,
+                },
+            )?;
         }
         Ok(())
     }
 }
 
 fn may_be_data(name: &str) -> bool {
-    const DOCUMENTS: [&str; 12] = ["pdf", "md", "html", "htm", "xml", "doc", "docx", "rtf", "png", "jpg", "md5", "sha256"];
+    const DOCUMENTS: [&str; 12] =
+        ["pdf", "md", "html", "htm", "xml", "doc", "docx", "rtf", "png", "jpg", "md5", "sha256"];
     let name = name.rsplit('/').next().unwrap_or(name);
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
     let prose = ["readme", "license", "licence"].contains(&stem) && ["", "txt"].contains(&extension);
@@ -202,7 +214,9 @@ impl From<ZipError> for ReadError {
         match error {
             ZipError::Io(error) => error.into(),
             ZipError::InvalidArchive(_) => io::Error::other(error).into(),
-            other => Self::Rejected(format!("the zip cannot be opened ({other}). Pack it with deflate and no password")),
+            other => {
+                Self::Rejected(format!("the zip cannot be opened ({other}). Pack it with deflate and no password"))
+            }
         }
     }
 }

@@ -41,7 +41,8 @@ impl Row<'_> {
     }
 
     fn could_be_names(&self) -> bool {
-        self.filled().all(|cell| look(cell) != Look::Number || is_year(cell)) && self.filled().any(|cell| look(cell) == Look::Words)
+        self.filled().all(|cell| look(cell) != Look::Number || is_year(cell))
+            && self.filled().any(|cell| look(cell) == Look::Words)
     }
 }
 
@@ -54,7 +55,8 @@ enum Look {
 }
 
 fn look(cell: &str) -> Look {
-    let figures = cell.bytes().any(|byte| byte.is_ascii_digit()) && !cell.chars().any(|c| c.is_alphabetic() && c != 'T' && c != 'Z');
+    let figures = cell.bytes().any(|byte| byte.is_ascii_digit())
+        && !cell.chars().any(|c| c.is_alphabetic() && c != 'T' && c != 'Z');
     match cell.trim_start_matches('-') {
         "" => Look::Empty,
         rest if !figures || rest.starts_with(['T', 'Z']) => Look::Words,
@@ -70,7 +72,9 @@ fn is_year(cell: &str) -> bool {
 pub fn find(rows: &[Row<'_>], reading: &mut Reading<'_>) -> Result<Header> {
     let source = reading.source;
     let at = match &source.format.header {
-        Some(Setting::Names(names)) => return Ok(Header { rows: 0, names: name_columns(names.iter().map(|name| &name[..]), source)? }),
+        Some(Setting::Names(names)) => {
+            return Ok(Header { rows: 0, names: name_columns(names.iter().map(|name| &name[..]), source)? });
+        }
         Some(Setting::Line(line)) => match rows.iter().position(|row| row.line == *line) {
             Some(at) => at,
             None => return rejected(format!("`format.header` is {line}, but no row with text starts on that line")),
@@ -80,7 +84,9 @@ pub fn find(rows: &[Row<'_>], reading: &mut Reading<'_>) -> Result<Header> {
     if let Some(title) = rows[..at].first() {
         let text = excerpt(title.filled().collect::<Vec<_>>().join(" ").as_bytes());
         let line = rows[at].line;
-        reading.findings.note(format!("the header is on line {line}; what stands above it, from \"{text}\", is not data"));
+        reading
+            .findings
+            .note(format!("the header is on line {line}; what stands above it, from \"{text}\", is not data"));
     }
     // A column with no name is kept if it holds something, unless the header has no cell for it at all.
     let width = rows[at..].iter().map(Row::extent).filter(|&extent| extent <= rows[at].cells.len()).max().unwrap_or(0);
@@ -88,7 +94,8 @@ pub fn find(rows: &[Row<'_>], reading: &mut Reading<'_>) -> Result<Header> {
 }
 
 fn recognise(rows: &[Row<'_>], source: &Source) -> Result<usize> {
-    let from_path = |name: &&String| *name == lineage::FILE || source.path.capture_names().any(|capture| capture == *name);
+    let from_path =
+        |name: &&String| *name == lineage::FILE || source.path.capture_names().any(|capture| capture == *name);
     let needed: Vec<&String> = source.key.iter().chain(&source.revision).filter(|name| !from_path(name)).collect();
     let names_the_key = |row: &Row<'_>| {
         let names: Vec<String> = row.filled().map(|cell| name_column(cell, source)).collect();
@@ -102,12 +109,14 @@ fn recognise(rows: &[Row<'_>], source: &Source) -> Result<usize> {
         return Ok(at);
     }
     let first = &rows[0];
-    let spans = |row: &Row<'_>| row.extent() >= width && row.filled().count() > first.filled().count() && row.could_be_names();
+    let spans =
+        |row: &Row<'_>| row.extent() >= width && row.filled().count() > first.filled().count() && row.could_be_names();
     let below = |also: &dyn Fn(&Row<'_>) -> bool| rows.iter().position(|row| spans(row) && also(row));
     let found = if first.filled().count() * 2 <= width {
         below(&|row| !row.has_gaps()).or_else(|| below(&|_| true))
     } else {
-        below(&|row| row.after_blank && !row.has_gaps()).filter(|&at| rows[..at].iter().all(|title| title.extent() < width))
+        below(&|row| row.after_blank && !row.has_gaps())
+            .filter(|&at| rows[..at].iter().all(|title| title.extent() < width))
     };
     let at = found.unwrap_or(0);
     if is_data(&rows[at], rows.get(at + 1)) {
@@ -146,7 +155,9 @@ pub fn name_columns<'a>(headers: impl Iterator<Item = &'a str>, source: &Source)
 /// Checks the count of the names, and the last of them.
 pub fn check_limits(names: &[String]) -> Result<()> {
     match names.last() {
-        _ if names.len() > limits::COLUMNS => rejected(format!("it has more than {} columns, which is the limit", limits::COLUMNS)),
+        _ if names.len() > limits::COLUMNS => {
+            rejected(format!("it has more than {} columns, which is the limit", limits::COLUMNS))
+        }
         Some(name) if name.len() > limits::COLUMN_NAME_BYTES => rejected(format!(
             "the column name \"{}\" is longer than {} bytes, which is the limit",
             excerpt(name.as_bytes()),

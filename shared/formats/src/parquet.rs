@@ -55,21 +55,36 @@ pub fn read(input: &Input, seekable: bool, reading: &mut Reading<'_>) -> Result<
                 let (start, bytes) = (u64::try_from(start).ok()?, u64::try_from(column.compressed_size()).ok()?);
                 Some((start, start + bytes)).filter(|&(_, end)| end <= input.len())
             };
-            let places: Vec<_> = group.columns().iter().map(place).collect::<Option<_>>().ok_or_else(|| damaged("a column lies outside it"))?;
+            let places: Vec<_> = group
+                .columns()
+                .iter()
+                .map(place)
+                .collect::<Option<_>>()
+                .ok_or_else(|| damaged("a column lies outside it"))?;
             let (start, end) = places.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
             let content = Fetched(vec![(start, input.range(start..end)?)]);
-            let pieces = rows.div_ceil(SEGMENT_ROWS).max(group.total_byte_size() as usize / (2 * reading.options.segment_bytes));
+            let pieces =
+                rows.div_ceil(SEGMENT_ROWS).max(group.total_byte_size() as usize / (2 * reading.options.segment_bytes));
             let step = rows.div_ceil(pieces.max(1));
             for skip in (0..rows).step_by(step) {
                 let start = Position { offset: offset + skip as u64, line: first_line + offset + skip as u64 };
-                let part = Rows { footer: footer.clone(), group: Some((index, content.clone())), skip, rows: step.min(rows - skip) };
+                let part = Rows {
+                    footer: footer.clone(),
+                    group: Some((index, content.clone())),
+                    skip,
+                    rows: step.min(rows - skip),
+                };
                 reading.emit(start, seekable && skip == 0, Content::Parquet(part))?;
             }
         }
         offset += rows as u64;
     }
     if offset == 0 {
-        reading.emit(Position { offset, line: first_line }, false, Content::Parquet(Rows { footer, group: None, skip: 0, rows: 0 }))?;
+        reading.emit(
+            Position { offset, line: first_line },
+            false,
+            Content::Parquet(Rows { footer, group: None, skip: 0, rows: 0 }),
+        )?;
     }
     reading.next_line += offset;
     Ok(())
@@ -94,7 +109,8 @@ fn read_footer(input: &Input) -> Result<ArrowReaderMetadata> {
         }
         _ => field.clone(),
     });
-    ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())))).map_err(damaged)
+    ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>()))))
+        .map_err(damaged)
 }
 
 impl Rows {
@@ -103,7 +119,11 @@ impl Rows {
             return each(block(&arrow::array::RecordBatch::new_empty(self.footer.schema().clone()), line, source)?);
         };
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(content.clone(), self.footer.clone());
-        let reader = reader.with_row_groups(vec![*group]).with_offset(self.skip).with_limit(self.rows).with_batch_size(BLOCK_ROWS);
+        let reader = reader
+            .with_row_groups(vec![*group])
+            .with_offset(self.skip)
+            .with_limit(self.rows)
+            .with_batch_size(BLOCK_ROWS);
         let (mut batches, end) = (guarded(|| reader.build())?.map_err(damaged)?, line + self.rows as u64);
         while let Some(batch) = guarded(|| batches.next())? {
             let batch = batch.map_err(damaged)?;
@@ -134,7 +154,8 @@ fn block(batch: &arrow::array::RecordBatch, line: u64, source: &Source) -> Resul
 
 /// A struct becomes `parent_child` columns, as a JSON object does.
 fn flatten(name: String, values: ArrayRef, source: &Source, into: &mut Vec<(String, ArrayRef)>) -> Result<()> {
-    let is_whole = || matches!(source.columns.get(&name_column(&name, source)), Some(ColumnType::Json | ColumnType::Text));
+    let is_whole =
+        || matches!(source.columns.get(&name_column(&name, source)), Some(ColumnType::Json | ColumnType::Text));
     let Some(parent) = values.as_struct_opt().filter(|_| !is_whole()) else {
         into.push((name, values));
         return Ok(());
@@ -149,15 +170,20 @@ fn flatten(name: String, values: ArrayRef, source: &Source, into: &mut Vec<(Stri
 
 /// Appends a cell for each value.
 pub(crate) fn spell(values: &ArrayRef, bytes: &mut Bytes<'_>, cells: &mut Vec<Cell>) -> Result<()> {
-    let unreadable = |error| ReadError::Rejected(format!("a Parquet value of type {} cannot be read: {error}", values.data_type()));
+    let unreadable =
+        |error| ReadError::Rejected(format!("a Parquet value of type {} cannot be read: {error}", values.data_type()));
     let nulls = values.logical_nulls();
     let mut each = |kind, write: &mut dyn FnMut(usize, &mut Vec<u8>)| {
         let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-        cells.extend((0..values.len()).map(|row| if is_null(row) { Cell::default() } else { bytes.append(kind, |into| write(row, into)) }));
+        cells.extend(
+            (0..values.len())
+                .map(|row| if is_null(row) { Cell::default() } else { bytes.append(kind, |into| write(row, into)) }),
+        );
     };
     match values.data_type() {
         kind if kind.is_nested() => {
-            let (field, options) = (Arc::new(Field::new("", kind.clone(), true)), EncoderOptions::default().with_explicit_nulls(true));
+            let (field, options) =
+                (Arc::new(Field::new("", kind.clone(), true)), EncoderOptions::default().with_explicit_nulls(true));
             let mut encoder = make_encoder(&field, values, &options).map_err(unreadable)?;
             each(Kind::Nested, &mut |row, into| encoder.encode(row, into));
         }

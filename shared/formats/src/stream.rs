@@ -47,7 +47,8 @@ impl Buffer<'_> {
 pub fn read(from: &mut dyn Read, name: &str, raw: Option<&Input>, reading: &mut Reading<'_>) -> Result<()> {
     let mut mark = Vec::new();
     from.take(3).read_to_end(&mut mark)?;
-    let (encoding, mark_bytes) = Encoding::for_bom(&mark).unwrap_or((reading.source.format.encoding().unwrap_or(UTF_8), 0));
+    let (encoding, mark_bytes) =
+        Encoding::for_bom(&mark).unwrap_or((reading.source.format.encoding().unwrap_or(UTF_8), 0));
     let (from, raw): (Box<dyn Read>, _) = if encoding == UTF_8 {
         (Box::new(mark[mark_bytes..].chain(from)), raw)
     } else {
@@ -71,7 +72,8 @@ pub fn read(from: &mut dyn Read, name: &str, raw: Option<&Input>, reading: &mut 
     loop {
         let (data, ended) = next_segment(&mut buffer, &syntax, reading.options.segment_bytes, start.line)?;
         let lines = count(&data, newline) + u64::from(data.last().is_some_and(|&byte| byte != newline) && ended);
-        let (next, last) = (Position { offset: start.offset + data.len() as u64, line: start.line + lines }, ended && until.is_none());
+        let (next, last) =
+            (Position { offset: start.offset + data.len() as u64, line: start.line + lines }, ended && until.is_none());
         let content = match &syntax {
             Syntax::Csv(layout) => Content::Csv { data, layout: layout.clone(), last },
             Syntax::Json(framing) => Content::Json { data, framing: *framing, last },
@@ -94,7 +96,10 @@ fn recognise(sample: &[u8], whole: bool, name: &str, reading: &mut Reading<'_>) 
              If it is UTF-16 with no byte-order mark, set `format.encoding: utf-16le`",
         );
     }
-    if [&b"<!doctype"[..], b"<html", b"<?xml"].iter().any(|tag| text.get(..tag.len()).is_some_and(|t| t.eq_ignore_ascii_case(tag))) {
+    if [&b"<!doctype"[..], b"<html", b"<?xml"]
+        .iter()
+        .any(|tag| text.get(..tag.len()).is_some_and(|t| t.eq_ignore_ascii_case(tag)))
+    {
         return rejected("it is HTML or XML, such as an error page. Export the data as CSV, JSON, Parquet or xlsx");
     }
     let is_json = match reading.source.format.file_type {
@@ -108,7 +113,8 @@ fn recognise(sample: &[u8], whole: bool, name: &str, reading: &mut Reading<'_>) 
         reading.findings.recognise(framing.name());
         Ok(Some((Syntax::Json(framing), start)))
     } else {
-        Ok(csv::Layout::recognise(sample, whole, reading)?.map(|(layout, start)| (Syntax::Csv(Arc::new(layout)), start)))
+        Ok(csv::Layout::recognise(sample, whole, reading)?
+            .map(|(layout, start)| (Syntax::Csv(Arc::new(layout)), start)))
     }
 }
 

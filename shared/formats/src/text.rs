@@ -41,7 +41,8 @@ pub fn text_array(cells: Cells<'_>, null_words: &[String]) -> Result<StringArray
     }
     nulls.append_n_non_nulls(rows - valid);
     values.truncate(end);
-    StringArray::try_new(OffsetBuffer::new(ends.into()), values.into(), nulls.finish()).context("building a text column")
+    StringArray::try_new(OffsetBuffer::new(ends.into()), values.into(), nulls.finish())
+        .context("building a text column")
 }
 
 /// A batch's records as text, by column name and with `_line`. A file that cannot be read gives what came before its fault.

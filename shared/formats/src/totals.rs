@@ -6,8 +6,20 @@ use crate::{Block, Kind, Result, trim};
 
 const MOST_ROWS: usize = 8;
 const LABELS: [&str; 14] = [
-    "total", "totals", "subtotal", "sum", "totale", "totaal", "totalt", "totaux", "summe", "gesamt", "gesamtsumme",
-    "gesamtergebnis", "suma", "summa",
+    "total",
+    "totals",
+    "subtotal",
+    "sum",
+    "totale",
+    "totaal",
+    "totalt",
+    "totaux",
+    "summe",
+    "gesamt",
+    "gesamtsumme",
+    "gesamtergebnis",
+    "suma",
+    "summa",
 ];
 /// Words that may stand beside the label, as in "Grand total".
 const QUALIFIERS: [&str; 9] = ["grand", "sub", "general", "général", "net", "report", "overall", "all", "amount"];
@@ -23,7 +35,8 @@ pub struct Totals {
 fn is_label(text: &[u8]) -> bool {
     let text = String::from_utf8_lossy(text);
     let name = column_name(text.split('(').next().unwrap_or_default());
-    name.split('_').any(|word| LABELS.contains(&word)) && name.split('_').all(|word| LABELS.contains(&word) || QUALIFIERS.contains(&word))
+    name.split('_').any(|word| LABELS.contains(&word))
+        && name.split('_').all(|word| LABELS.contains(&word) || QUALIFIERS.contains(&word))
 }
 
 /// Moves the totals rows that end the file's last block out of its records.

@@ -27,7 +27,16 @@ impl Rows {
         let Block { names, lines, broken, totals, cells, columns, bytes, .. } = &self.0;
         let bytes = Bytes { data: &bytes.extra, extra: Cow::default() };
         let (names, lines, broken, totals) = (names.clone(), lines.clone(), broken.clone(), totals.clone());
-        Block { names, lines, broken, totals, bytes, cells: cells.clone(), columns: columns.clone(), ..Block::default() }
+        Block {
+            names,
+            lines,
+            broken,
+            totals,
+            bytes,
+            cells: cells.clone(),
+            columns: columns.clone(),
+            ..Block::default()
+        }
     }
 }
 
@@ -46,14 +55,21 @@ impl From<XlsxError> for ReadError {
 }
 
 pub fn read(input: &Input, reading: &mut Reading<'_>) -> Result<()> {
-    if zip::ZipArchive::new(input.seekable())?.by_name("xl/sharedStrings.xml").is_ok_and(|strings| strings.size() > STRINGS_BYTES) {
-        return rejected(format!("the workbook holds more than {} MB of text, which is the limit. Export CSV", STRINGS_BYTES >> 20));
+    if zip::ZipArchive::new(input.seekable())?
+        .by_name("xl/sharedStrings.xml")
+        .is_ok_and(|strings| strings.size() > STRINGS_BYTES)
+    {
+        return rejected(format!(
+            "the workbook holds more than {} MB of text, which is the limit. Export CSV",
+            STRINGS_BYTES >> 20
+        ));
     }
     let mut workbook = Xlsx::new(input.seekable())?;
     let name = choose_sheet(&mut workbook, reading)?;
     reading.findings.recognise(format!("xlsx sheet \"{name}\""));
     let mut cells = workbook.worksheet_cells_reader(&name)?;
-    let mut sheet = Sheet { first_line: reading.next_line, reading, block: Block::default(), sample: Some(Vec::new()), margin: 0 };
+    let mut sheet =
+        Sheet { first_line: reading.next_line, reading, block: Block::default(), sample: Some(Vec::new()), margin: 0 };
     let (mut row, mut number) = (Vec::new(), 0);
     while let Some(cell) = cells.next_cell()? {
         let (at, column) = cell.get_position();
@@ -77,7 +93,9 @@ fn choose_sheet<R: Read + Seek>(workbook: &mut Xlsx<R>, reading: &mut Reading<'_
     let sheets = workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let sheets: Vec<_> = sheets.map(|sheet| (sheet.name.clone(), sheet.visible == SheetVisible::Visible)).collect();
     let wanted = reading.source.format.sheet.as_deref();
-    let is_wanted = |(name, visible): &&(String, bool)| wanted.map_or(*visible, |wanted| name.trim().to_lowercase() == wanted.trim().to_lowercase());
+    let is_wanted = |(name, visible): &&(String, bool)| {
+        wanted.map_or(*visible, |wanted| name.trim().to_lowercase() == wanted.trim().to_lowercase())
+    };
     let Some((chosen, _)) = sheets.iter().find(is_wanted) else {
         let names: Vec<_> = sheets.iter().map(|(name, _)| name.as_str()).collect();
         return rejected(format!("it has no such sheet. Set `format.sheet` to one of: {}", names.join(", ")));
@@ -86,7 +104,9 @@ fn choose_sheet<R: Read + Seek>(workbook: &mut Xlsx<R>, reading: &mut Reading<'_
         let mut cells = workbook.worksheet_cells_reader(name)?;
         while let Some(cell) = cells.next_cell()? {
             if *cell.get_value() != DataRef::Empty {
-                reading.findings.note(format!("sheet \"{name}\" also has data, and was not read. `format.sheet` chooses the sheet"));
+                reading.findings.note(format!(
+                    "sheet \"{name}\" also has data, and was not read. `format.sheet` chooses the sheet"
+                ));
                 break;
             }
         }
@@ -158,7 +178,9 @@ impl Sheet<'_, '_> {
         let Some(sample) = self.sample.take().filter(|sample| !sample.is_empty()) else { return Ok(()) };
         let width = sample.iter().map(|(_, row)| row.len()).max().unwrap_or(0);
         let rows = |margin: usize| -> Vec<Row<'_>> {
-            let text = |cell: Option<&Cell>| String::from_utf8_lossy(trim(self.block.bytes.get(cell.copied().unwrap_or_default())));
+            let text = |cell: Option<&Cell>| {
+                String::from_utf8_lossy(trim(self.block.bytes.get(cell.copied().unwrap_or_default())))
+            };
             let row = |(at, (line, row)): (usize, &(u64, Vec<Cell>))| Row {
                 line: *line,
                 cells: (margin..width).map(|column| text(row.get(column))).collect(),
@@ -187,7 +209,8 @@ impl Sheet<'_, '_> {
         let (margin, inside) = row.split_at(self.margin.min(row.len()));
         if inside.len() > block.names.len() || !margin.iter().all(|cell| cell.is_missing()) {
             let cells: Vec<_> = row.iter().map(|cell| String::from_utf8_lossy(block.bytes.get(*cell))).collect();
-            let reason = "the row has a value outside the header's columns. Give that column a name, or clear the cell".to_owned();
+            let reason = "the row has a value outside the header's columns. Give that column a name, or clear the cell"
+                .to_owned();
             block.broken.push(Broken { line, cause: "wide", reason, record: serde_json::json!(cells).to_string() });
         } else {
             block.cells.extend(inside);
@@ -199,8 +222,13 @@ impl Sheet<'_, '_> {
     /// Emits the rows so far once there are enough, unless the last of them may be totals.
     fn emit_if_full(&mut self) -> Result<()> {
         let block = &self.block;
-        let is_full = block.cells.len() + block.broken.len() * 16 >= SEGMENT_CELLS || block.bytes.extra.len() >= 16 << 20;
-        if self.sample.is_none() && is_full && totals::last_row(&mut self.block)?.is_none() { self.emit() } else { Ok(()) }
+        let is_full =
+            block.cells.len() + block.broken.len() * 16 >= SEGMENT_CELLS || block.bytes.extra.len() >= 16 << 20;
+        if self.sample.is_none() && is_full && totals::last_row(&mut self.block)?.is_none() {
+            self.emit()
+        } else {
+            Ok(())
+        }
     }
 
     fn emit(&mut self) -> Result<()> {

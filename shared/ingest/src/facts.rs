@@ -24,7 +24,8 @@ pub fn restore_receipts(lake: &Lake) -> Result<Option<Time>> {
 
 /// Applies each retraction and restore in raw that the ledger has not taken in.
 pub fn restore_retractions(lake: &Lake) -> Result<()> {
-    let applied: HashSet<String> = lake.ledger.scan(APPLIED, Scan::default())?.into_iter().map(|item| item.key).collect();
+    let applied: HashSet<String> =
+        lake.ledger.scan(APPLIED, Scan::default())?.into_iter().map(|item| item.key).collect();
     for entry in lake.raw.list(paths::RETRACTIONS)?.into_iter().filter(|entry| !applied.contains(&entry.path)) {
         lake.read_facts(&entry.path)?.iter().try_for_each(|retraction| apply_retraction(lake, retraction))?;
         lake.write(vec![Write::marker(APPLIED, entry.path)])?;

@@ -95,7 +95,8 @@ pub fn ingest_folder(
             scan.unmatched.push(file.clone());
         }
         for source in sources {
-            let mut next = Found { source: &source.name, file: file.clone(), metadata: metadata.clone(), arrived_at: arrival };
+            let mut next =
+                Found { source: &source.name, file: file.clone(), metadata: metadata.clone(), arrived_at: arrival };
             match seen.remove(&next.key()).filter(|seen| seen.stamp == stamp(&metadata)) {
                 Some(Seen { arriving: None, .. }) => continue,
                 Some(Seen { arriving: Some(first_seen), .. }) => next.arrived_at = first_seen,
@@ -150,7 +151,13 @@ fn walk(landing: &Path, scan: &mut FolderScan) -> Vec<(String, Metadata)> {
     files
 }
 
-fn take_all(lake: &Lake, landing: &Path, found: &[Found<'_>], scan: &mut FolderScan, progress: &dyn Progress) -> Result<()> {
+fn take_all(
+    lake: &Lake,
+    landing: &Path,
+    found: &[Found<'_>],
+    scan: &mut FolderScan,
+    progress: &dyn Progress,
+) -> Result<()> {
     let Some(last_change) = found.iter().map(|file| changed_at(&file.metadata)).max() else { return Ok(()) };
     std::thread::sleep((last_change + TICK - now()).min(TICK).to_std().unwrap_or_default());
     progress.start("copying", found.iter().map(|file| file.metadata.len()).sum());
@@ -184,16 +191,21 @@ fn take(lake: &Lake, landing: &Path, found: &Found<'_>, progress: &dyn Progress)
     let mut attempt = 0;
     loop {
         let version = format!("{}.{attempt}", arrived_at.timestamp_micros());
-        let landed = Landed { source, file, version: &version, arrived_at: *arrived_at, ordinal: 0, bytes: metadata.len() };
+        let landed =
+            Landed { source, file, version: &version, arrived_at: *arrived_at, ordinal: 0, bytes: metadata.len() };
         let copied = File::open(landing.join(file)).map_err(CopyError::Landing).and_then(|opened| {
             Ok((copy(lake, &landed, &opened, progress)?, opened.metadata().map_err(CopyError::Landing)?))
         });
         match copied {
             Err(CopyError::Lake(error)) => return Err(error),
-            Err(CopyError::Landing(error)) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Taken::Deferred),
+            Err(CopyError::Landing(error)) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Ok(Taken::Deferred);
+            }
             Err(CopyError::Landing(error)) => return Ok(Taken::Unreadable(error.to_string())),
             Ok((_, after)) if stamp(&after) != stamp(metadata) => return Ok(Taken::Deferred),
-            Ok((copy, _)) if previous.is_some_and(|last| last.sha256 == copy.receipt.sha256) => return Ok(Taken::Unchanged),
+            Ok((copy, _)) if previous.is_some_and(|last| last.sha256 == copy.receipt.sha256) => {
+                return Ok(Taken::Unchanged);
+            }
             Ok((copy, _)) => match copy.keep(lake)? {
                 Some(receipt) => return Ok(Taken::New(receipt)),
                 None => attempt += 1,
@@ -203,7 +215,15 @@ fn take(lake: &Lake, landing: &Path, found: &Found<'_>, progress: &dyn Progress)
 }
 
 fn stamp(file: &Metadata) -> String {
-    format!("{} {}.{} {}.{} {}", file.len(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec(), file.ino())
+    format!(
+        "{} {}.{} {}.{} {}",
+        file.len(),
+        file.mtime(),
+        file.mtime_nsec(),
+        file.ctime(),
+        file.ctime_nsec(),
+        file.ino()
+    )
 }
 
 fn changed_at(file: &Metadata) -> Time {

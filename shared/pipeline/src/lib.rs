@@ -1,1 +1,17 @@
-//! .
+//! The steps in sequence in one process, as Step Functions runs them on AWS; and the upkeep that both share.
+
+mod load;
+mod local;
+mod upkeep;
+
+use landfall_domain::{Project, Result};
+use landfall_present::Models;
+pub use load::{Loaded, load, load_source};
+pub use local::{LocalLake, Run};
+pub use upkeep::{GRACE, tidy, upkeep};
+
+/// Checks all of a project that can be checked without data, and returns its models.
+pub fn check(project: &Project) -> Result<Models> {
+    landfall_stage::check_settings(project)?;
+    Models::compile(project)
+}

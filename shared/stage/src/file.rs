@@ -53,7 +53,8 @@ impl Crew<'_> {
         let (mut findings, mut reported) = (None, 0);
         loop {
             let profile = job.profile();
-            let outgrown: Vec<Converted> = segments.extract_if(.., |_, done| !done.holds_under(&profile)).map(|(_, done)| done).collect();
+            let outgrown: Vec<Converted> =
+                segments.extract_if(.., |_, done| !done.holds_under(&profile)).map(|(_, done)| done).collect();
             self.shop.discard(&outgrown)?;
             match findings {
                 Some(findings) if outgrown.is_empty() && (!whole || profile.is_complete()) => {
@@ -63,13 +64,28 @@ impl Crew<'_> {
                 Some(_) if outgrown.is_empty() => {
                     Arc::make_mut(&mut job.profile.lock().unwrap_or_else(PoisonError::into_inner)).complete();
                 }
-                _ => findings = Some(self.pass(job, options, whole && job.receipt.bytes <= SMALL_BYTES, segments, &mut reported)?),
+                _ => {
+                    findings = Some(self.pass(
+                        job,
+                        options,
+                        whole && job.receipt.bytes <= SMALL_BYTES,
+                        segments,
+                        &mut reported,
+                    )?)
+                }
             }
         }
     }
 
     /// Converts each segment that has no result yet. This thread cuts them, and converts some when the others are busy.
-    fn pass(&self, job: &Job<'_>, options: Options, small: bool, segments: &mut Segments, reported: &mut u64) -> Result<Findings> {
+    fn pass(
+        &self,
+        job: &Job<'_>,
+        options: Options,
+        small: bool,
+        segments: &mut Segments,
+        reported: &mut u64,
+    ) -> Result<Findings> {
         let results = Mutex::new(Vec::new());
         let convert = |index: usize, segment: Segment| {
             let result = job.convert(&segment, Some(&self.room).filter(|_| small));
@@ -113,7 +129,8 @@ impl Crew<'_> {
 }
 
 fn cores() -> usize {
-    static CORES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES
 }
 

@@ -34,7 +34,9 @@ pub fn stage(lake: &Lake, project: &Project, request: &StageRequest, progress: &
     let (shop, mut outcome) = (workshop(lake, source)?, StageOutcome::default());
     let mut races = 0;
     'look: while races < RACES {
-        let Some(mut state) = current_state(lake, project, source)? else { return Ok(StageOutcome { outdated: true, ..outcome }) };
+        let Some(mut state) = current_state(lake, project, source)? else {
+            return Ok(StageOutcome { outdated: true, ..outcome });
+        };
         let batches = unstaged(lake, request, &state)?;
         if !batches.is_empty() {
             progress.start(&format!("staging {}", source.name), batches.iter().map(|batch| batch.receipt.bytes).sum());
@@ -58,14 +60,19 @@ pub fn stage(lake: &Lake, project: &Project, request: &StageRequest, progress: &
 fn workshop<'a>(lake: &'a Lake, source: &'a Source) -> Result<Workshop<'a>> {
     let rules = Rules::new(source)?;
     let staged = Folder { store: &lake.tables, path: paths::staged(&source.name), key: rules.indexed_key() };
-    Ok(Workshop { rules, staged, quarantine: Folder { store: &lake.tables, path: paths::quarantine(&source.name), key: &[] } })
+    Ok(Workshop {
+        rules,
+        staged,
+        quarantine: Folder { store: &lake.tables, path: paths::quarantine(&source.name), key: &[] },
+    })
 }
 
 /// The source's state under the project's settings, in a new epoch if they have changed. `None` if they are outdated.
 fn current_state(lake: &Lake, project: &Project, source: &Source) -> Result<Option<Record<SourceState>>> {
     loop {
         let (generation, fingerprint) = (project.generation, source.fingerprint);
-        let mut fresh = Record::new(SourceState { generation, fingerprint, epoch: unique(), schema: Schema::default() });
+        let mut fresh =
+            Record::new(SourceState { generation, fingerprint, epoch: unique(), schema: Schema::default() });
         match lake.source_state(&source.name)? {
             Some(state) if state.fingerprint == fingerprint => return Ok(Some(state)),
             Some(state) if state.generation > generation => return Ok(None),

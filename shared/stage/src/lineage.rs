@@ -30,10 +30,12 @@ impl<'a> Lineage<'a> {
     }
 
     pub fn quarantined(&mut self, faults: &[RowFault]) -> Result<RecordBatch> {
-        let [batch_id, _, file, lines] = self.columns(&faults.iter().map(|fault| fault.line as i64).collect::<Vec<_>>());
+        let [batch_id, _, file, lines] =
+            self.columns(&faults.iter().map(|fault| fault.line as i64).collect::<Vec<_>>());
         let reasons = Arc::new(StringArray::from_iter_values(faults.iter().map(|fault| &fault.reason)));
         let records = Arc::new(StringArray::from_iter_values(faults.iter().map(|fault| &fault.record)));
-        RecordBatch::try_new(quarantine_schema(), vec![file, lines, reasons, records, batch_id]).context("listing quarantined rows")
+        RecordBatch::try_new(quarantine_schema(), vec![file, lines, reasons, records, batch_id])
+            .context("listing quarantined rows")
     }
 }
 

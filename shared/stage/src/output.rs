@@ -53,10 +53,12 @@ impl<'a> Sink<'a> {
             return Ok(());
         }
         let bytes = || batch.get_array_memory_size() as isize;
-        let fits = self.writer.is_none() && self.room.is_some_and(|room| room.fetch_sub(bytes(), Ordering::Relaxed) > 0);
+        let fits =
+            self.writer.is_none() && self.room.is_some_and(|room| room.fetch_sub(bytes(), Ordering::Relaxed) > 0);
         self.held.push((batch, deletes));
         if !fits {
-            let writer = self.writer.get_or_insert_with(|| PartWriter::new(self.held[0].0.schema_ref(), self.folder.key));
+            let writer =
+                self.writer.get_or_insert_with(|| PartWriter::new(self.held[0].0.schema_ref(), self.folder.key));
             self.held.drain(..).try_for_each(|(batch, deletes)| writer.push(&batch, &deletes))?;
         }
         Ok(())
@@ -96,7 +98,10 @@ impl Folder<'_> {
         }
         groups.into_par_iter().try_for_each(|(schema, _, members)| {
             let mut writer = PartWriter::new(&schema, self.key);
-            members.iter().flat_map(|output| output.held()).try_for_each(|(batch, deletes)| writer.push(batch, deletes))?;
+            members
+                .iter()
+                .flat_map(|output| output.held())
+                .try_for_each(|(batch, deletes)| writer.push(batch, deletes))?;
             if let Output::Stored(mut slice) = self.store(writer)? {
                 for output in members {
                     slice.rows = output.rows() as u32;
@@ -110,14 +115,20 @@ impl Folder<'_> {
 
     /// Removes parts that no record names, nor ever will.
     pub fn discard<'o>(&self, outputs: impl IntoIterator<Item = &'o Output>) -> Result<()> {
-        let paths: Vec<String> = outputs.into_iter().filter_map(Output::slice).map(|slice| format!("{}/{}", self.path, slice.part)).collect();
+        let paths: Vec<String> = outputs
+            .into_iter()
+            .filter_map(Output::slice)
+            .map(|slice| format!("{}/{}", self.path, slice.part))
+            .collect();
         if paths.is_empty() { Ok(()) } else { self.store.delete(&paths) }
     }
 
     /// Some columns of an output that shares no part yet.
     pub fn read(&self, output: &Output, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
         match output.slice() {
-            Some(slice) => Part::open(self.store, format!("{}/{}", self.path, slice.part), slice.bytes)?.read(schema, &Rows::all())?.collect(),
+            Some(slice) => Part::open(self.store, format!("{}/{}", self.path, slice.part), slice.bytes)?
+                .read(schema, &Rows::all())?
+                .collect(),
             None => output.held().iter().map(|(batch, _)| conform(batch, schema)).collect(),
         }
     }

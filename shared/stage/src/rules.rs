@@ -35,8 +35,15 @@ pub fn check_settings(project: &Project) -> Result<()> {
 impl<'a> Rules<'a> {
     pub fn new(source: &'a Source) -> Result<Self> {
         let rule = |setting, sql: &String| {
-            let wrong = |error| Error::settings(format!("{SETTINGS_FILE}: source {}: `{setting}: {sql}`: {error}", source.name));
-            Ok(Rule { setting, sql: sql.clone(), condition: Condition::parse(sql).map_err(wrong)?, bound: Mutex::default() })
+            let wrong = |error| {
+                Error::settings(format!("{SETTINGS_FILE}: source {}: `{setting}: {sql}`: {error}", source.name))
+            };
+            Ok(Rule {
+                setting,
+                sql: sql.clone(),
+                condition: Condition::parse(sql).map_err(wrong)?,
+                bound: Mutex::default(),
+            })
         };
         Ok(Self {
             source,
@@ -71,8 +78,13 @@ impl Rule {
 
     /// Evaluates the condition on `rows` rows. A column that `find` lacks is NULL.
     pub fn evaluate(&self, rows: usize, mut find: impl FnMut(&str) -> Option<ArrayRef>) -> Result<BooleanArray> {
-        let columns: Vec<ArrayRef> = self.columns().iter().map(|name| find(name).unwrap_or_else(|| Arc::new(NullArray::new(rows)))).collect();
-        let fields = self.columns().iter().zip(&columns).map(|(name, column)| Field::new(name, column.data_type().clone(), true));
+        let columns: Vec<ArrayRef> =
+            self.columns().iter().map(|name| find(name).unwrap_or_else(|| Arc::new(NullArray::new(rows)))).collect();
+        let fields = self
+            .columns()
+            .iter()
+            .zip(&columns)
+            .map(|(name, column)| Field::new(name, column.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let bound = {
             let mut known = self.bound.lock().unwrap_or_else(PoisonError::into_inner);
@@ -87,6 +99,9 @@ impl Rule {
 
     /// Why a file is rejected when the condition cannot be evaluated on it.
     pub fn failure(&self, error: &Error) -> String {
-        format!("`{}: {}` cannot be evaluated: {error}. Correct it, or declare the types that it needs under `columns`", self.setting, self.sql)
+        format!(
+            "`{}: {}` cannot be evaluated: {error}. Correct it, or declare the types that it needs under `columns`",
+            self.setting, self.sql
+        )
     }
 }

@@ -68,7 +68,12 @@ impl Converted {
         self.counts.quarantined += 1;
         match self.faults.get_mut(&fault.cause) {
             Some(known) => known.rows += 1,
-            None => drop(self.faults.insert(fault.cause.clone(), Fault { rows: 1, first_line: fault.line, reason: fault.reason.clone() })),
+            None => {
+                drop(self.faults.insert(
+                    fault.cause.clone(),
+                    Fault { rows: 1, first_line: fault.line, reason: fault.reason.clone() },
+                ))
+            }
         }
     }
 
@@ -118,11 +123,17 @@ impl Job<'_> {
             }
             let Some((staged, quarantine)) = &mut sinks else { return Ok(()) };
             let rows = sifted.staged.num_rows() as u64;
-            converted.counts += Counts { read: rows + sifted.skipped, staged: rows, quarantined: 0, skipped: sifted.skipped };
+            converted.counts +=
+                Counts { read: rows + sifted.skipped, staged: rows, quarantined: 0, skipped: sifted.skipped };
             converted.failure = converted.failure.take().or(sifted.failure);
             staged.push(sifted.staged, sifted.deletes)?;
             let broken = block.broken.drain(..);
-            sifted.faults.extend(broken.map(|row| RowFault { line: row.line, cause: row.cause.into(), reason: row.reason, record: row.record }));
+            sifted.faults.extend(broken.map(|row| RowFault {
+                line: row.line,
+                cause: row.cause.into(),
+                reason: row.reason,
+                record: row.record,
+            }));
             sifted.faults.sort_by_key(|fault| fault.line);
             for fault in &mut sifted.faults {
                 if let Some((member, first_line)) = &segment.member {
@@ -137,11 +148,14 @@ impl Job<'_> {
                 line: totals.line,
                 first_line: segment.member.as_ref().map_or(0, |(_, line)| *line),
                 record: totals.record,
-                figures: totals.figures.into_iter().map(|(name, text, kind)| (name, text, kind == Kind::Native)).collect(),
+                figures:
+                    totals.figures.into_iter().map(|(name, text, kind)| (name, text, kind == Kind::Native)).collect(),
             }));
             Ok(())
         })?;
-        let Some((staged, quarantine)) = sinks.filter(|_| converted.holds_under(&self.profile())) else { return Ok(None) };
+        let Some((staged, quarantine)) = sinks.filter(|_| converted.holds_under(&self.profile())) else {
+            return Ok(None);
+        };
         Ok(Some(Converted { staged: staged.finish()?, quarantined: quarantine.finish()?, ..converted }))
     }
 
@@ -151,7 +165,12 @@ impl Job<'_> {
         let mut profile = shared.clone();
         // A blank file has no columns, not even those of its path.
         if !block.names.is_empty() || block.rows() > 0 {
-            rules.source.path.capture_names().zip(&self.captures).for_each(|(name, value)| block.push_constant(name, value));
+            rules
+                .source
+                .path
+                .capture_names()
+                .zip(&self.captures)
+                .for_each(|(name, value)| block.push_constant(name, value));
         }
         let line = block.lines.first().map_or(segment_line, |&line| line as u64);
         if profile.is_new(&block.names, line) {

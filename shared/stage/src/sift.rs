@@ -60,7 +60,8 @@ pub struct Sieve<'a, 'b> {
 
 impl<'a, 'b> Sieve<'a, 'b> {
     pub fn new(rules: &'a Rules<'a>, block: &'a mut Block<'b>, lineage: &mut Lineage<'_>) -> Self {
-        let (names, fates, lineage) = (block.names.clone(), vec![Fate::Stays; block.rows()], lineage.columns(&block.lines));
+        let (names, fates, lineage) =
+            (block.names.clone(), vec![Fate::Stays; block.rows()], lineage.columns(&block.lines));
         Self { rules, block, names, lineage, columns: Vec::new(), fates, failure: None }
     }
 
@@ -70,7 +71,8 @@ impl<'a, 'b> Sieve<'a, 'b> {
         let (before, skipped) = (profile.clone(), self.fates.clone());
         self.settle_types(profile, &skipped)?;
         if self.check()? && !Arc::ptr_eq(profile, &before) {
-            let failed = |(fate, skip): (&Fate, Fate)| if matches!(fate, Fate::Fails(..)) { fate.clone() } else { skip };
+            let failed =
+                |(fate, skip): (&Fate, Fate)| if matches!(fate, Fate::Fails(..)) { fate.clone() } else { skip };
             let known: Vec<Fate> = self.fates.iter().zip(skipped).map(failed).collect();
             *profile = before;
             self.settle_types(profile, &known)?;
@@ -85,8 +87,15 @@ impl<'a, 'b> Sieve<'a, 'b> {
         for (column, name) in self.names.iter().enumerate().filter(|(_, name)| rule.columns().contains(name)) {
             texts.push((name, Arc::new(text_array(self.block.cells(column)?, &[])?) as ArrayRef));
         }
-        let find = |name: &str| texts.iter().find(|(own, _)| *own == name).map(|(_, text)| text.clone()).or_else(|| self.lineage_column(name));
-        let skipped = rule.evaluate(self.fates.len(), find).map_err(|error| ReadError::Rejected(rule.failure(&error)))?;
+        let find = |name: &str| {
+            texts
+                .iter()
+                .find(|(own, _)| *own == name)
+                .map(|(_, text)| text.clone())
+                .or_else(|| self.lineage_column(name))
+        };
+        let skipped =
+            rule.evaluate(self.fates.len(), find).map_err(|error| ReadError::Rejected(rule.failure(&error)))?;
         rows_where(&skipped, true).for_each(|row| self.fates[row] = Fate::Skipped);
         Ok(())
     }
@@ -103,7 +112,9 @@ impl<'a, 'b> Sieve<'a, 'b> {
             self.fates.clone_from_slice(known);
             self.set_aside_hopeless()?;
             // Declared columns go first, so that a row which they refuse teaches the others nothing.
-            if !self.learn(profile, |basis| basis == Basis::Declared)? && !self.learn(profile, |basis| basis != Basis::Declared)? {
+            if !self.learn(profile, |basis| basis == Basis::Declared)?
+                && !self.learn(profile, |basis| basis != Basis::Declared)?
+            {
                 return Ok(());
             }
         }
@@ -112,7 +123,9 @@ impl<'a, 'b> Sieve<'a, 'b> {
     /// Rows that no type or convention could save.
     fn set_aside_hopeless(&mut self) -> Result<()> {
         for (column, typed) in self.columns.iter().enumerate().filter(|(_, typed)| !typed.misfits.is_empty()) {
-            let Some(family) = typed.reading.family().filter(|_| typed.reading.basis != Basis::Inferred) else { continue };
+            let Some(family) = typed.reading.family().filter(|_| typed.reading.basis != Basis::Inferred) else {
+                continue;
+            };
             let (cells, declared) = (self.block.cells(column)?, typed.reading.is_declared());
             for &row in &typed.misfits {
                 let (text, kind) = cells.get(row as usize);
@@ -122,8 +135,12 @@ impl<'a, 'b> Sieve<'a, 'b> {
                 }
             }
         }
-        let nullable = |name: &String, setting| setting == "per" || (setting == "primary_key" && self.rules.source.nullable_keys.contains(name));
-        for (required, (name, _)) in self.rules.required().enumerate().filter(|(_, (name, setting))| !nullable(name, *setting)) {
+        let nullable = |name: &String, setting| {
+            setting == "per" || (setting == "primary_key" && self.rules.source.nullable_keys.contains(name))
+        };
+        for (required, (name, _)) in
+            self.rules.required().enumerate().filter(|(_, (name, setting))| !nullable(name, *setting))
+        {
             let typed = self.names.iter().position(|own| own == name).map(|column| &self.columns[column]);
             for row in typed.map_or_else(|| (0..self.fates.len()).collect(), empty_rows) {
                 condemn(&mut self.fates[row], Fate::Lacks(required));
@@ -134,11 +151,13 @@ impl<'a, 'b> Sieve<'a, 'b> {
 
     /// Observes the misfits of some columns. If they hold no news, their rows are set aside.
     fn learn(&mut self, profile: &mut Arc<Profile>, chosen: impl Fn(Basis) -> bool) -> Result<bool> {
-        let columns = || self.columns.iter().enumerate().filter(|(_, typed)| typed.relied && chosen(typed.reading.basis));
+        let columns =
+            || self.columns.iter().enumerate().filter(|(_, typed)| typed.relied && chosen(typed.reading.basis));
         let (mut learner, mut any_news) = (None, false);
         for (column, typed) in columns() {
             let (name, mut news) = (&self.names[column], false);
-            let staying: Vec<usize> = typed.misfits.iter().map(|&row| row as usize).filter(|&row| self.fates[row] == Fate::Stays).collect();
+            let staying: Vec<usize> =
+                typed.misfits.iter().map(|&row| row as usize).filter(|&row| self.fates[row] == Fate::Stays).collect();
             if staying.is_empty() && typed.reading.kind.is_some() {
                 continue;
             }
@@ -205,7 +224,8 @@ impl<'a, 'b> Sieve<'a, 'b> {
     }
 
     fn finish(mut self) -> Result<Sifted> {
-        let deleted = self.rules.deleted_when.as_ref().map(|rule| self.rows_with(rule, true)).transpose()?.unwrap_or_default();
+        let deleted =
+            self.rules.deleted_when.as_ref().map(|rule| self.rows_with(rule, true)).transpose()?.unwrap_or_default();
         let (mut deleted, mut deletes) = (deleted.into_iter().peekable(), RoaringBitmap::new());
         let (mut staged_rows, mut skipped, mut faults) = (0, 0, Vec::new());
         for row in 0..self.fates.len() {
@@ -221,8 +241,10 @@ impl<'a, 'b> Sieve<'a, 'b> {
             }
         }
         let names = self.names.iter().map(String::as_str).chain(lineage::ALL);
-        let arrays: Vec<ArrayRef> = self.columns.iter().map(|typed| typed.array.clone()).chain(self.lineage.clone()).collect();
-        let fields: Vec<Field> = names.zip(&arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true)).collect();
+        let arrays: Vec<ArrayRef> =
+            self.columns.iter().map(|typed| typed.array.clone()).chain(self.lineage.clone()).collect();
+        let fields: Vec<Field> =
+            names.zip(&arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true)).collect();
         let mut staged = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).context("typing a block")?;
         if staged_rows as usize != staged.num_rows() {
             staged = filter_record_batch(&staged, &self.keep()).context("typing a block")?;
@@ -234,16 +256,23 @@ impl<'a, 'b> Sieve<'a, 'b> {
         let (cause, reason) = match &self.fates[row] {
             &Fate::Misfit(column) => {
                 let (name, (text, kind)) = (&self.names[column], self.block.cells(column)?.get(row));
-                (format!("misfit {name}"), self.columns[column].reading.explain(name, trim(text), kind, &self.rules.spelling))
+                (
+                    format!("misfit {name}"),
+                    self.columns[column].reading.explain(name, trim(text), kind, &self.rules.spelling),
+                )
             }
             &Fate::Lacks(required) => {
-                let (name, setting) = self.rules.required().nth(required).ok_or_else(|| Error::failed("no such key"))?;
+                let (name, setting) =
+                    self.rules.required().nth(required).ok_or_else(|| Error::failed("no such key"))?;
                 let remedy = if setting == "revision" { "" } else { ", or list the column in `nullable_keys`" };
                 (format!("lacks {name}"), format!("{name} is empty, but `{setting}` needs it. Fill it in{remedy}"))
             }
             Fate::Fails(check, values) => {
                 let sql = &self.rules.checks[*check].sql;
-                (format!("check {check}"), format!("the check `{sql}` is false, as {values}. Correct the row, or change `checks`"))
+                (
+                    format!("check {check}"),
+                    format!("the check `{sql}` is false, as {values}. Correct the row, or change `checks`"),
+                )
             }
             Fate::Stays | Fate::Skipped => Default::default(),
         };
@@ -264,7 +293,8 @@ fn rows_where(result: &BooleanArray, value: bool) -> impl Iterator<Item = usize>
 
 /// The rows that hold nothing, as opposed to something that did not fit.
 fn empty_rows(typed: &Typed) -> Vec<usize> {
-    let mut rows: Vec<usize> = typed.array.logical_nulls().map_or(Vec::new(), |nulls| (!nulls.inner()).set_indices().collect());
+    let mut rows: Vec<usize> =
+        typed.array.logical_nulls().map_or(Vec::new(), |nulls| (!nulls.inner()).set_indices().collect());
     rows.retain(|&row| typed.misfits.binary_search(&(row as u32)).is_err());
     if typed.reading.kind == Some(ColumnType::Text) {
         let ends = typed.array.as_string::<i32>().value_offsets();

@@ -65,24 +65,36 @@ fn is_sum(
         Some(ColumnType::Float) => (DataType::Float64, 0),
         _ => return Ok(false),
     };
-    let schema = Arc::new(Schema::new(vec![Field::new(name, kind, true), Field::new(lineage::LINE, DataType::Int64, true)]));
+    let schema =
+        Arc::new(Schema::new(vec![Field::new(name, kind, true), Field::new(lineage::LINE, DataType::Int64, true)]));
     let (mut exact, mut float) = (Some(0_i128), 0.0);
     for segment in segments {
         for batch in shop.staged.read(&segment.staged, &schema)? {
             let lines = batch.column(1).as_primitive::<Int64Type>().values();
-            let rows = (0..lines.len()).filter(|&at| (row.first_line..row.line).contains(&(lines[at] as u64)) && batch.column(0).is_valid(at));
+            let rows = (0..lines.len())
+                .filter(|&at| (row.first_line..row.line).contains(&(lines[at] as u64)) && batch.column(0).is_valid(at));
             match batch.column(0).as_primitive_opt::<Decimal128Type>() {
-                Some(values) => exact = exact.and_then(|sum| rows.map(|at| values.value(at)).try_fold(sum, i128::checked_add)),
+                Some(values) => {
+                    exact = exact.and_then(|sum| rows.map(|at| values.value(at)).try_fold(sum, i128::checked_add))
+                }
                 None => float += rows.map(|at| batch.column(0).as_primitive::<Float64Type>().value(at)).sum::<f64>(),
             }
         }
     }
     let Some(exact) = exact else { return Ok(false) };
     // A spreadsheet adds in floating point, so its total may be off in the last digits.
-    let (roughly, is_rough) = (float + exact as f64 / 10_f64.powi(scale.into()), *native || reading.kind == Some(ColumnType::Float));
-    let meanings = shop.rules.spelling.read(text.as_bytes(), if *native { Kind::Native } else { Kind::Plain }, Family::Number, true);
+    let (roughly, is_rough) =
+        (float + exact as f64 / 10_f64.powi(scale.into()), *native || reading.kind == Some(ColumnType::Float));
+    let meanings = shop.rules.spelling.read(
+        text.as_bytes(),
+        if *native { Kind::Native } else { Kind::Plain },
+        Family::Number,
+        true,
+    );
     Ok(meanings.into_iter().flatten().any(|value| match value {
-        Value::Number(total) if is_rough => total.to_f64().is_some_and(|total| (total - roughly).abs() <= 1e-11 * roughly.abs().max(1.0)),
+        Value::Number(total) if is_rough => {
+            total.to_f64().is_some_and(|total| (total - roughly).abs() <= 1e-11 * roughly.abs().max(1.0))
+        }
         Value::Number(total) => total.scaled(scale) == Some(exact),
         _ => false,
     }))

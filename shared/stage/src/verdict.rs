@@ -42,7 +42,8 @@ impl Staged {
 
     /// The record, once every output is stored.
     pub fn staging(&self, epoch: &str) -> Staging {
-        let slices = |pick: fn(&Converted) -> &Output| self.segments.iter().filter_map(|s| pick(s).slice().cloned()).collect();
+        let slices =
+            |pick: fn(&Converted) -> &Output| self.segments.iter().filter_map(|s| pick(s).slice().cloned()).collect();
         let (staged, quarantined) = (slices(|segment| &segment.staged), slices(|segment| &segment.quarantined));
         Staging { epoch: epoch.to_owned(), staged, quarantined, ..self.staging.clone() }
     }
@@ -70,14 +71,17 @@ pub fn conclude(
         findings.note("the file has no rows");
     }
     for rule in shop.rules.all().filter(|_| counts.read > 0) {
-        let is_known = |name: &&String| profile.has(name) || prior.shapes.contains_key(*name) || lineage::ALL.contains(&name.as_str());
+        let is_known = |name: &&String| {
+            profile.has(name) || prior.shapes.contains_key(*name) || lineage::ALL.contains(&name.as_str())
+        };
         for name in rule.columns().iter().filter(|name| !is_known(name)) {
             findings.note(format!("`{}` names a column {name} that the file lacks, so it is NULL there", rule.setting));
         }
     }
     let failure = staged.segments.iter().find_map(|segment| segment.failure.clone());
     let judged = columns.and_then(|columns| {
-        let objection = object_to_columns(shop, &columns, prior).or(failure).or_else(|| object_to_rows(shop, counts, &faults));
+        let objection =
+            object_to_columns(shop, &columns, prior).or(failure).or_else(|| object_to_rows(shop, counts, &faults));
         objection.map_or(Ok(columns), |reason| Err((reason, false)))
     });
     let Findings { recognised, notes } = findings;
@@ -126,7 +130,8 @@ fn object_to_columns(shop: &Workshop<'_>, columns: &[(String, Shape)], prior: &P
     }
     let new: Vec<&str> = names().filter(|name| prior.refuses(name, source)).collect();
     let remedy = "Remove it from the file, or declare it under `columns`";
-    (!new.is_empty()).then(|| format!("it has a new column ({:.300}), and `new_columns` is reject_file. {remedy}", new.join(", ")))
+    (!new.is_empty())
+        .then(|| format!("it has a new column ({:.300}), and `new_columns` is reject_file. {remedy}", new.join(", ")))
 }
 
 fn object_to_rows(shop: &Workshop<'_>, counts: Counts, faults: &[Fault]) -> Option<String> {
@@ -138,9 +143,10 @@ fn object_to_rows(shop: &Workshop<'_>, counts: Counts, faults: &[Fault]) -> Opti
         _ => "",
     };
     match faults.iter().min_by_key(|fault| fault.first_line) {
-        Some(Fault { first_line, reason, .. }) if !setting.is_empty() => {
-            Some(format!("{} of its {} rows are bad, {setting}. Line {first_line}: {reason}", counts.quarantined, counts.read))
-        }
+        Some(Fault { first_line, reason, .. }) if !setting.is_empty() => Some(format!(
+            "{} of its {} rows are bad, {setting}. Line {first_line}: {reason}",
+            counts.quarantined, counts.read
+        )),
         _ if source.strategy == Strategy::Snapshot && counts.staged == 0 => {
             Some("it has no rows, and an empty snapshot would empty the table. Send the full export".to_owned())
         }

@@ -42,7 +42,10 @@ pub fn size(batches: &[Record<Batch>]) -> usize {
 
 impl<'a> Wave<'a> {
     pub fn new(lake: &'a Lake, shop: &'a Workshop<'a>, progress: &'a dyn Progress) -> Self {
-        Self { lake, crew: Crew { shop, raw: &lake.raw, progress, room: AtomicIsize::new(ROOM), queued: AtomicUsize::new(0) } }
+        Self {
+            lake,
+            crew: Crew { shop, raw: &lake.raw, progress, room: AtomicIsize::new(ROOM), queued: AtomicUsize::new(0) },
+        }
     }
 
     fn read<'b>(&self, batch: &'b Record<Batch>, schema: &Schema) -> Result<Read<'b>> {
@@ -55,7 +58,12 @@ impl<'a> Wave<'a> {
     }
 
     /// Stages batches, which are in arrival order. Returns whether all were recorded, under a state that still holds.
-    pub fn run(&self, batches: &[Record<Batch>], state: &mut Record<SourceState>, outcome: &mut StageOutcome) -> Result<bool> {
+    pub fn run(
+        &self,
+        batches: &[Record<Batch>],
+        state: &mut Record<SourceState>,
+        outcome: &mut StageOutcome,
+    ) -> Result<bool> {
         // A small first file is read alone, so that the others need not each infer the same types.
         let scouts = usize::from(state.schema.versions.is_empty() && batches[0].receipt.bytes <= SMALL_BYTES);
         let mut fold = Fold::new(state);
@@ -114,21 +122,29 @@ impl<'a> Wave<'a> {
         // The two groups are recorded apart, so they share no part.
         for group in [&mut teachers, &mut others] {
             let segments = group.iter_mut().flat_map(|read| &mut read.staged.segments);
-            let (staged, quarantined): (Vec<_>, Vec<_>) = segments.map(|done| (&mut done.staged, &mut done.quarantined)).unzip();
+            let (staged, quarantined): (Vec<_>, Vec<_>) =
+                segments.map(|done| (&mut done.staged, &mut done.quarantined)).unzip();
             shop.staged.store_held(staged)?;
             shop.quarantine.store_held(quarantined)?;
         }
         self.lake.tables.sync()?;
-        let units = |group: &[Read<'_>], epoch: &str| group.iter().map(|read| self.writes(read, epoch)).collect::<Result<Vec<_>>>();
+        let units = |group: &[Read<'_>], epoch: &str| {
+            group.iter().map(|read| self.writes(read, epoch)).collect::<Result<Vec<_>>>()
+        };
         if schema != state.schema {
             state.schema = schema;
-            if !self.lake.write([vec![source_write(name, state)?], units(&teachers, &state.epoch)?.concat()].concat())? {
+            if !self
+                .lake
+                .write([vec![source_write(name, state)?], units(&teachers, &state.epoch)?.concat()].concat())?
+            {
                 return others.iter().try_for_each(|read| shop.discard(&read.staged.segments)).map(|()| false);
             }
             state.written();
         }
         let applied = self.lake.ledger.write(&units(&others, &state.epoch)?)?;
-        for read in teachers.iter().chain(others.iter().zip(&applied).filter(|(_, applied)| **applied).map(|(read, _)| read)) {
+        for read in
+            teachers.iter().chain(others.iter().zip(&applied).filter(|(_, applied)| **applied).map(|(read, _)| read))
+        {
             outcome.batches += 1;
             outcome.rejected += u64::from(read.staged.staging.rejection.is_some());
             outcome.bytes += read.batch.receipt.bytes;
@@ -158,6 +174,12 @@ pub struct Fold<'b> {
 
 impl Fold<'_> {
     pub fn new(state: &SourceState) -> Self {
-        Self { schema: state.schema.clone(), teachers: Vec::new(), others: Vec::new(), restart: None, is_cut_short: false }
+        Self {
+            schema: state.schema.clone(),
+            teachers: Vec::new(),
+            others: Vec::new(),
+            restart: None,
+            is_cut_short: false,
+        }
     }
 }

@@ -36,7 +36,8 @@ fn files_are_written_once(store: &dyn Store) -> Result<()> {
 
 fn uploads_appear_only_when_finished(store: &dyn Store) -> Result<()> {
     let large: Vec<u8> = (0..20_000_000_u32).map(|n| (n % 251) as u8).collect();
-    for (path, content) in [("upload/empty", &large[..0]), ("upload/small", &large[..9]), ("upload/large", &large[..])] {
+    for (path, content) in [("upload/empty", &large[..0]), ("upload/small", &large[..9]), ("upload/large", &large[..])]
+    {
         let start = || -> Result<_> {
             let mut upload = store.create(path, content.len() as u64)?;
             upload.write_all(content).context("uploading")?;
@@ -130,6 +131,9 @@ fn at_once<T: Send>(work: impl Fn(u8) -> Result<T> + Sync) -> Result<Vec<T>> {
     std::thread::scope(|scope| {
         let work = &work;
         let threads: Vec<_> = (0..6).map(|n| scope.spawn(move || work(n))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
     })
 }

@@ -180,7 +180,8 @@ impl Store for Folder {
     }
 
     fn delete(&self, paths: &[String]) -> Result<()> {
-        let delete = |path: &String| unless_missing(fs::remove_file(self.root.join(path))).map_err(self.failed("delete", path));
+        let delete =
+            |path: &String| unless_missing(fs::remove_file(self.root.join(path))).map_err(self.failed("delete", path));
         paths.iter().try_for_each(|path| delete(path).map(drop))
     }
 

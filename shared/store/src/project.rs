@@ -23,13 +23,15 @@ pub fn read_project(root: &Path) -> Result<Project> {
     let mut files = BTreeMap::new();
     for top in [SETTINGS_FILE, "dbt_project.yml", "models", "macros", "tests"].map(|name| root.join(name)) {
         let visible = |entry: &walkdir::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
-        let walk = top.exists().then(|| walkdir::WalkDir::new(&top).follow_links(true).into_iter().filter_entry(visible));
+        let walk =
+            top.exists().then(|| walkdir::WalkDir::new(&top).follow_links(true).into_iter().filter_entry(visible));
         for entry in walk.into_iter().flatten() {
             let path = entry.map_err(Error::settings)?.into_path();
             let extension = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
             if path.is_file() && matches!(extension.as_deref(), Some("sql" | "yml" | "yaml" | "py")) {
                 let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
-                let text = std::fs::read_to_string(&path).map_err(|error| Error::settings(format!("{name}: {error}")))?;
+                let text =
+                    std::fs::read_to_string(&path).map_err(|error| Error::settings(format!("{name}: {error}")))?;
                 files.insert(name, text.trim_start_matches('\u{feff}').to_owned());
             }
         }
@@ -76,7 +78,8 @@ impl Lake {
     pub fn project(&self, version: Deployed) -> Result<Project> {
         let (path, generation) = (bundle_path(version.hash), version.generation);
         let location = self.tables.location(&path);
-        let bundle = self.tables.get(&path)?.ok_or_else(|| Error::failed(format!("{location} is missing. Deploy again")))?;
+        let bundle =
+            self.tables.get(&path)?.ok_or_else(|| Error::failed(format!("{location} is missing. Deploy again")))?;
         Ok(Project { generation, ..Project::new(serde_json::from_slice(&bundle).context(location)?)? })
     }
 }

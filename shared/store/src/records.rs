@@ -72,7 +72,12 @@ impl<T> DerefMut for Record<T> {
 }
 
 impl Write {
-    pub fn json(partition: impl Into<String>, key: impl Into<String>, expect: Expect, value: &impl Serialize) -> Result<Self> {
+    pub fn json(
+        partition: impl Into<String>,
+        key: impl Into<String>,
+        expect: Expect,
+        value: &impl Serialize,
+    ) -> Result<Self> {
         let body = Some(serde_json::to_string(value).context("writing a ledger record")?);
         Ok(Self { partition: partition.into(), key: key.into(), expect, body })
     }
@@ -109,13 +114,14 @@ impl SourceState {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Merged {
     pub epoch: String,
-    pub table_version: u64,
+    pub merge: u64,
 }
 
 /// The unit that saves a batch and keeps the pending list in step.
 pub fn batch_writes(batch: &Record<Batch>) -> Result<Vec<Write>> {
     let (source, id) = (&batch.receipt.source, batch.id().as_str());
-    let listed = if batch.is_pending() { Write::marker(pending(source), id) } else { Write::delete(pending(source), id) };
+    let listed =
+        if batch.is_pending() { Write::marker(pending(source), id) } else { Write::delete(pending(source), id) };
     Ok(vec![batch.write(batches(source), id)?, listed])
 }
 
@@ -149,7 +155,14 @@ impl Lake {
     /// The unit that records a new batch. It is refused, harmlessly, if the batch is already recorded.
     pub fn receipt_writes(receipt: &Receipt) -> Result<Vec<Write>> {
         let (receipt, change) = (receipt.clone(), unique());
-        batch_writes(&Record::new(Batch { receipt, change, retraction: None, staging: None, settlement: None, failure: None }))
+        batch_writes(&Record::new(Batch {
+            receipt,
+            change,
+            retraction: None,
+            staging: None,
+            settlement: None,
+            failure: None,
+        }))
     }
 
     /// Those of `ids` that are recorded.
@@ -169,7 +182,8 @@ impl Lake {
 
     /// Every recorded version of one landing file.
     pub fn versions_of(&self, source: &str, file: &str) -> Result<Vec<Record<Batch>>> {
-        let mut found = self.scan_batches(source, Scan { prefix: &BatchId::prefix(source, file), ..Scan::default() })?;
+        let mut found =
+            self.scan_batches(source, Scan { prefix: &BatchId::prefix(source, file), ..Scan::default() })?;
         found.retain(|batch| batch.receipt.file == file);
         Ok(found)
     }

@@ -71,7 +71,9 @@ fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<usize> {
             expect.next_version() as i64,
             body,
         )),
-        None => connection.prepare_cached("DELETE FROM items WHERE partition = ? AND key = ?")?.execute((partition, key)),
+        None => {
+            connection.prepare_cached("DELETE FROM items WHERE partition = ? AND key = ?")?.execute((partition, key))
+        }
     }
 }
 
@@ -108,7 +110,8 @@ impl Ledger for Sqlite {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut applied = Vec::with_capacity(units.len());
             for unit in units {
-                let allowed = unit.iter().try_fold(true, |all, write| holds(&transaction, write).map(|one| all && one))?;
+                let allowed =
+                    unit.iter().try_fold(true, |all, write| holds(&transaction, write).map(|one| all && one))?;
                 if allowed {
                     unit.iter().try_for_each(|write| apply(&transaction, write).map(drop))?;
                 }

@@ -36,7 +36,9 @@ impl Table {
     }
 
     pub(crate) fn last_checkpoint(&self) -> Result<Option<u64>> {
-        let parse = |hint: Bytes| serde_json::from_slice::<LastCheckpoint>(&hint).context(self.store.location(&self.hint_path()));
+        let parse = |hint: Bytes| {
+            serde_json::from_slice::<LastCheckpoint>(&hint).context(self.store.location(&self.hint_path()))
+        };
         Ok(self.store.get(&self.hint_path())?.map(parse).transpose()?.map(|hint| hint.version))
     }
 
@@ -56,7 +58,8 @@ impl Table {
             Action { meta_data: Some(snapshot.metadata.clone()), ..Action::default() },
         ];
         actions.extend(snapshot.files.iter().map(|file| Action { add: Some(file.clone()), ..Action::default() }));
-        self.store.commit(&self.log_path(snapshot.version, SUFFIX), encode(&actions).context("writing a checkpoint")?)?;
+        self.store
+            .commit(&self.log_path(snapshot.version, SUFFIX), encode(&actions).context("writing a checkpoint")?)?;
         let hint = serde_json::json!(LastCheckpoint { version: snapshot.version, size: actions.len() });
         self.store.replace(&self.hint_path(), hint.to_string().into())
     }
@@ -64,8 +67,9 @@ impl Table {
 
 fn encode(actions: &[Action]) -> Result<Bytes, ParquetError> {
     let schema = Arc::new(schema());
-    let properties =
-        WriterProperties::builder().set_compression(Compression::SNAPPY).set_statistics_enabled(EnabledStatistics::None);
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_statistics_enabled(EnabledStatistics::None);
     let mut writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()))?;
     let mut decoder = ReaderBuilder::new(schema).build_decoder()?;
     decoder.serialize(actions)?;
@@ -88,7 +92,9 @@ fn schema() -> Schema {
     let plain = |name: &str, kind| Field::new(name, kind, true);
     let group = |name: &str, fields: Vec<Field>| Field::new_struct(name, fields, true);
     let list = |name: &str| Field::new_list(name, plain("element", Utf8), true);
-    let map = |name: &str| Field::new_map(name, "key_value", Field::new("key", Utf8, false), plain("value", Utf8), false, true);
+    let map = |name: &str| {
+        Field::new_map(name, "key_value", Field::new("key", Utf8, false), plain("value", Utf8), false, true)
+    };
     let vector = || {
         let place = [plain("storageType", Utf8), plain("pathOrInlineDv", Utf8), plain("offset", Int32)];
         group("deletionVector", [&place[..], &[plain("sizeInBytes", Int32), plain("cardinality", Int64)]].concat())
@@ -117,7 +123,10 @@ fn schema() -> Schema {
     Schema::new(vec![
         group("txn", vec![plain("appId", Utf8), plain("version", Int64), plain("lastUpdated", Int64)]),
         group("add", add),
-        group("remove", vec![plain("path", Utf8), plain("deletionTimestamp", Int64), plain("dataChange", Boolean), vector()]),
+        group(
+            "remove",
+            vec![plain("path", Utf8), plain("deletionTimestamp", Int64), plain("dataChange", Boolean), vector()],
+        ),
         group("metaData", metadata),
         group("protocol", [&versions[..], &[list("readerFeatures"), list("writerFeatures")]].concat()),
     ])

@@ -56,16 +56,26 @@ fn fold_column(hashes: &mut [u64], column: &ArrayRef) -> Result<()> {
             let (ends, bytes) = (column.as_string::<i32>().value_offsets(), column.as_string::<i32>().value_data());
             fold(hashes, nulls, |row| xxh3_64(&bytes[ends[row] as usize..ends[row + 1] as usize]));
         }
-        DataType::Int64 => fold(hashes, nulls, values(column.as_primitive::<Int64Type>().values(), |value| value as u64)),
+        DataType::Int64 => {
+            fold(hashes, nulls, values(column.as_primitive::<Int64Type>().values(), |value| value as u64))
+        }
         DataType::Decimal128(_, scale) => {
-            fold(hashes, nulls, values(column.as_primitive::<Decimal128Type>().values(), |value| decimal(value, *scale)));
+            fold(
+                hashes,
+                nulls,
+                values(column.as_primitive::<Decimal128Type>().values(), |value| decimal(value, *scale)),
+            );
         }
         DataType::Date32 => {
             let micros = |day| i64::from(day).wrapping_mul(MICROS_A_DAY) as u64;
             fold(hashes, nulls, values(column.as_primitive::<Date32Type>().values(), micros));
         }
         DataType::Timestamp(..) => {
-            fold(hashes, nulls, values(column.as_primitive::<TimestampMicrosecondType>().values(), |value| value as u64));
+            fold(
+                hashes,
+                nulls,
+                values(column.as_primitive::<TimestampMicrosecondType>().values(), |value| value as u64),
+            );
         }
         DataType::Float64 => fold(hashes, nulls, values(column.as_primitive::<Float64Type>().values(), f64::to_bits)),
         DataType::Boolean => fold(hashes, nulls, |row| column.as_boolean().value(row).into()),
@@ -111,7 +121,9 @@ mod tests {
 
     #[test]
     fn a_key_keeps_its_hash_when_its_column_widens() {
-        let hashes = |column: ArrayRef| key_hashes(&RecordBatch::try_from_iter([("k", column)]).unwrap(), &["k".into()]).unwrap();
+        let hashes = |column: ArrayRef| {
+            key_hashes(&RecordBatch::try_from_iter([("k", column)]).unwrap(), &["k".into()]).unwrap()
+        };
         let integers: ArrayRef = Arc::new(Int64Array::from(vec![Some(0), Some(-500), Some(i64::MAX), None]));
         let days: ArrayRef = Arc::new(Date32Array::from(vec![-3, 20_000]));
         for (narrow, wide) in [(integers, DataType::Decimal128(38, 4)), (days, crate::timestamp_type())] {

@@ -179,7 +179,10 @@ impl Table {
                 format: Format { provider: "parquet".into(), options: BTreeMap::new() },
                 schema_string: to_delta(schema.fields()).to_string(),
                 partition_columns: Vec::new(),
-                configuration: deletion_vectors.then(|| ("delta.enableDeletionVectors".into(), "true".into())).into_iter().collect(),
+                configuration: deletion_vectors
+                    .then(|| ("delta.enableDeletionVectors".into(), "true".into()))
+                    .into_iter()
+                    .collect(),
                 created_time: base.map_or(timestamp, |base| base.metadata.created_time),
             },
             protocol: Protocol::new(deletion_vectors),
@@ -207,8 +210,10 @@ pub(crate) fn parse_actions(content: &[u8]) -> serde_json::Result<Vec<Action>> {
 
 /// The actions that turn `base` into `next`.
 fn changes(base: Option<&Snapshot>, next: &Snapshot, operation: &str) -> Vec<Action> {
-    let mut gone: HashMap<&str, &DataFile> = base.iter().flat_map(|base| &base.files).map(|f| (&f.path[..], f)).collect();
-    let (kept, added): (Vec<_>, Vec<_>) = next.files.iter().partition(|file| gone.get(file.path.as_str()) == Some(file));
+    let mut gone: HashMap<&str, &DataFile> =
+        base.iter().flat_map(|base| &base.files).map(|f| (&f.path[..], f)).collect();
+    let (kept, added): (Vec<_>, Vec<_>) =
+        next.files.iter().partition(|file| gone.get(file.path.as_str()) == Some(file));
     for file in &kept {
         gone.remove(file.path.as_str());
     }

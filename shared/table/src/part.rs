@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::{Buf, Bytes};
 use landfall_domain::{Context, Error, Result};
 use landfall_store::Store;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
@@ -35,6 +37,19 @@ impl Rows {
     pub fn all() -> Self {
         Self::Except(RoaringBitmap::new())
     }
+
+    /// A bit for each of a part's `total` rows, or `None` if all are chosen.
+    pub fn marks(&self, total: u32) -> Option<BooleanBuffer> {
+        let (Self::Only(listed) | Self::Except(listed)) = self;
+        let only = matches!(self, Self::Only(_));
+        if listed.len() == if only { total.into() } else { 0 } {
+            return None;
+        }
+        let mut marks = BooleanBufferBuilder::new(total as usize);
+        marks.append_n(total as usize, !only);
+        listed.iter().for_each(|row| marks.set_bit(row as usize, only));
+        Some(marks.finish())
+    }
 }
 
 pub struct Part {
@@ -55,7 +70,9 @@ impl Part {
             match reader.try_parse_sized(&tail, bytes) {
                 Err(ParquetError::NeedMoreData(needed)) if needed as u64 > wanted => wanted = needed as u64,
                 parsed => {
-                    let footer = parsed.and_then(|()| ArrowReaderMetadata::try_new(reader.finish()?.into(), ArrowReaderOptions::new()));
+                    let footer = parsed.and_then(|()| {
+                        ArrowReaderMetadata::try_new(reader.finish()?.into(), ArrowReaderOptions::new())
+                    });
                     let footer = footer.context(store.location(&path))?;
                     return Ok(Self { store: store.clone(), path, tail: Fetched(vec![(start, tail)]), footer });
                 }
@@ -69,7 +86,9 @@ impl Part {
 
     /// Whether a table with this schema can adopt the part as it is.
     pub fn fits(&self, schema: &Schema) -> bool {
-        let fits = |own: &Arc<Field>| schema.field_with_name(own.name()).is_ok_and(|field| field.data_type() == own.data_type());
+        let fits = |own: &Arc<Field>| {
+            schema.field_with_name(own.name()).is_ok_and(|field| field.data_type() == own.data_type())
+        };
         self.footer.schema().fields().iter().all(fits)
     }
 
@@ -90,17 +109,38 @@ impl Part {
     }
 
     fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        self.tail.get_bytes(range.start, (range.end - range.start) as usize).or_else(|_| self.store.get_range(&self.path, range))
+        self.tail
+            .get_bytes(range.start, (range.end - range.start) as usize)
+            .or_else(|_| self.store.get_range(&self.path, range))
     }
 
     /// The chosen rows in their order, with the columns of `schema`. Text may be asked for as views or dictionaries.
-    pub fn read(&self, schema: &SchemaRef, rows: &Rows) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+    pub fn read(
+        &self,
+        schema: &SchemaRef,
+        rows: &Rows,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        self.read_marked(schema, rows.marks(self.rows()))
+    }
+
+    /// As [`Part::read`], with a bit for each row of the part. `None` reads them all.
+    pub fn read_marked(
+        &self,
+        schema: &SchemaRef,
+        marks: Option<BooleanBuffer>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let (location, schema) = (self.store.location(&self.path), schema.clone());
         let stored = self.footer.schema().fields();
         let wanted: Vec<Option<&Field>> = stored.iter().map(|own| schema.field_with_name(own.name()).ok()).collect();
         let decoded = stored.iter().zip(&wanted).map(|(own, wanted)| match wanted.map(Field::data_type) {
             Some(kind @ (DataType::Utf8View | DataType::Dictionary(..))) if *own.data_type() == DataType::Utf8 => {
                 Arc::new(own.as_ref().clone().with_data_type(kind.clone()))
+            }
+            // Hive's 96-bit timestamps, which would wrap round as nanoseconds.
+            Some(DataType::Timestamp(unit, _))
+                if *own.data_type() == DataType::Timestamp(TimeUnit::Nanosecond, None) =>
+            {
+                Arc::new(own.as_ref().clone().with_data_type(DataType::Timestamp(*unit, None)))
             }
             _ => own.clone(),
         });
@@ -110,7 +150,7 @@ impl Part {
         let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.fetch_columns(&mask)?, footer)
             .with_projection(mask)
             .with_batch_size(BATCH_ROWS);
-        let (selection, keep) = self.choose(rows);
+        let (selection, keep) = marks.map_or((None, None), choose);
         if let Some(selection) = selection {
             reader = reader.with_row_selection(selection);
         }
@@ -124,23 +164,6 @@ impl Part {
             }
             conform(&batch, &schema)
         }))
-    }
-
-    /// Few runs of rows are best skipped to. Many are cheaper to decode and filter.
-    fn choose(&self, rows: &Rows) -> (Option<RowSelection>, Option<BooleanBuffer>) {
-        let (Rows::Only(listed) | Rows::Except(listed)) = rows;
-        let (total, only) = (self.rows() as usize, matches!(rows, Rows::Only(_)));
-        if !only && listed.is_empty() {
-            return (None, None);
-        }
-        let mut keep = BooleanBufferBuilder::new(total);
-        keep.append_n(total, !only);
-        listed.iter().for_each(|row| keep.set_bit(row as usize, only));
-        let keep = keep.finish();
-        if keep.set_slices().nth(total / 256).is_some() {
-            return (None, Some(keep));
-        }
-        (Some(RowSelection::from_consecutive_ranges(keep.set_slices().map(|(start, end)| start..end), total)), None)
     }
 
     fn fetch_columns(&self, mask: &ProjectionMask) -> Result<Fetched> {
@@ -158,8 +181,19 @@ impl Part {
     }
 }
 
+/// Few runs of rows are best skipped to. Many are cheaper to decode and filter.
+fn choose(marks: BooleanBuffer) -> (Option<RowSelection>, Option<BooleanBuffer>) {
+    let total = marks.len();
+    if marks.set_slices().nth(total / 256).is_some() {
+        return (None, Some(marks));
+    }
+    (Some(RowSelection::from_consecutive_ranges(marks.set_slices().map(|(start, end)| start..end), total)), None)
+}
+
 fn parse_range(text: Option<&str>, path: &str) -> Result<Range<u64>> {
-    let range = text.and_then(|text| text.split_once("..")).and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
+    let range = text
+        .and_then(|text| text.split_once(".."))
+        .and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
     range.ok_or_else(|| Error::failed(format!("{path} has no key index")))
 }
 
@@ -199,7 +233,11 @@ impl Table {
     }
 
     /// A file's rows that are not masked, with the columns of `schema`.
-    pub fn scan(&self, file: &DataFile, schema: &SchemaRef) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+    pub fn scan(
+        &self,
+        file: &DataFile,
+        schema: &SchemaRef,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         self.open(file)?.read(schema, &Rows::Except(self.dead_rows(file)?))
     }
 

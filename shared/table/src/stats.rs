@@ -35,7 +35,8 @@ pub(crate) fn of_part(footer: &ParquetMetaData, schema: &Schema) -> Result<Strin
         let wanted = place < COLUMNS || name == lineage::BATCH_ID;
         let Some(field) = wanted.then(|| schema.field_with_name(name).ok()).flatten() else { continue };
         stats.null_count.extend(found.null_count_opt().map(|nulls| (name.clone(), nulls)));
-        if let (Some(min), Some(max)) = (bound(found, field.data_type(), false), bound(found, field.data_type(), true)) {
+        if let (Some(min), Some(max)) = (bound(found, field.data_type(), false), bound(found, field.data_type(), true))
+        {
             stats.min_values.insert(name.clone(), RawValue::from_string(min).context(name)?);
             stats.max_values.insert(name.clone(), RawValue::from_string(max).context(name)?);
         }

@@ -37,7 +37,13 @@ pub fn source_schema(columns: &[(String, Option<ColumnType>)]) -> SchemaRef {
 
 pub fn quarantine_schema() -> SchemaRef {
     use DataType::{Int64, Utf8};
-    nullable([(lineage::FILE, Utf8), (lineage::LINE, Int64), ("_reason", Utf8), ("_record", Utf8), (lineage::BATCH_ID, Utf8)])
+    nullable([
+        (lineage::FILE, Utf8),
+        (lineage::LINE, Int64),
+        ("_reason", Utf8),
+        ("_record", Utf8),
+        (lineage::BATCH_ID, Utf8),
+    ])
 }
 
 fn nullable<'a>(columns: impl IntoIterator<Item = (&'a str, DataType)>) -> SchemaRef {
@@ -52,7 +58,10 @@ pub fn storable(kind: &DataType) -> DataType {
         Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 | Date32 | Binary => kind.clone(),
         UInt8 | UInt16 | UInt32 | UInt64 => Int64,
         Float16 => Float32,
-        Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal128(precision, scale) | Decimal256(precision, scale) => {
+        Decimal32(precision, scale)
+        | Decimal64(precision, scale)
+        | Decimal128(precision, scale)
+        | Decimal256(precision, scale) => {
             let (whole, scale) = (*precision as i16 - *scale as i16, (*scale).clamp(0, 38));
             Decimal128((whole + scale as i16).clamp(scale.max(1) as i16, 38) as u8, scale)
         }
@@ -110,7 +119,9 @@ fn delta_type(kind: &DataType) -> Value {
     match kind {
         DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})").into(),
         DataType::Timestamp(..) => "timestamp".into(),
-        DataType::List(item) => json!({"type": "array", "elementType": delta_type(item.data_type()), "containsNull": true}),
+        DataType::List(item) => {
+            json!({"type": "array", "elementType": delta_type(item.data_type()), "containsNull": true})
+        }
         DataType::Struct(fields) => to_delta(fields),
         _ => PLAIN.iter().find(|(_, plain)| plain == kind).map_or("string", |(name, _)| name).into(),
     }

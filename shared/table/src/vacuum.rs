@@ -19,7 +19,9 @@ impl Table {
             Some((version.parse().ok()?, suffix.to_owned()))
         };
         let old = || listed.iter().filter(|entry| entry.modified < cutoff);
-        let versions = |suffix: &'static str| old().filter_map(|e| log_entry(&e.path)).filter(move |(_, s)| s == suffix).map(|(v, _)| v);
+        let versions = |suffix: &'static str| {
+            old().filter_map(|e| log_entry(&e.path)).filter(move |(_, s)| s == suffix).map(|(v, _)| v)
+        };
         let (mut needed, mut log_from) = (HashSet::new(), 0);
         if let Some(latest) = self.latest()? {
             let oldest = versions("json").min().unwrap_or(0);
@@ -29,10 +31,14 @@ impl Table {
             for version in floor..=latest.version {
                 for action in self.actions(version, None)? {
                     files.extend(action.add);
-                    files.extend(action.commit_info.and_then(|info| info.landfall).into_iter().flat_map(|own| own.tombstones));
+                    files.extend(
+                        action.commit_info.and_then(|info| info.landfall).into_iter().flat_map(|own| own.tombstones),
+                    );
                 }
                 for file in files.drain(..) {
-                    needed.extend(file.deletion_vector.map(|vector| vector.file_name()).transpose()?.map(|name| self.path(&name)));
+                    needed.extend(
+                        file.deletion_vector.map(|vector| vector.file_name()).transpose()?.map(|name| self.path(&name)),
+                    );
                     needed.insert(self.path(&file.path));
                 }
             }

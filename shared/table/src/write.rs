@@ -67,8 +67,12 @@ impl PartWriter {
         let writer = match &mut self.writer {
             Some(writer) => writer,
             none => {
-                let options = ArrowWriterOptions::new().with_properties(properties(&batch)).with_skip_arrow_metadata(true);
-                none.insert(ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options).context("writing Parquet")?)
+                let options =
+                    ArrowWriterOptions::new().with_properties(properties(&batch)).with_skip_arrow_metadata(true);
+                none.insert(
+                    ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)
+                        .context("writing Parquet")?,
+                )
             }
         };
         self.rows += batch.num_rows() as u32;
@@ -88,7 +92,10 @@ impl PartWriter {
         }
         let footer = writer.finish().context("writing Parquet")?;
         let content = Bytes::from(std::mem::take(writer.inner_mut()));
-        Ok(Some(Encoded { file: new_file(content.len() as u64, &footer, &self.schema, key_range.as_deref())?, content }))
+        Ok(Some(Encoded {
+            file: new_file(content.len() as u64, &footer, &self.schema, key_range.as_deref())?,
+            content,
+        }))
     }
 }
 
@@ -118,7 +125,12 @@ fn properties(first: &RecordBatch) -> WriterProperties {
 }
 
 /// Describes a part under a new name. Names sort by time, which keeps a table's files in the order of their rows.
-pub(crate) fn new_file(size: u64, footer: &ParquetMetaData, schema: &Schema, key_range: Option<&str>) -> Result<DataFile> {
+pub(crate) fn new_file(
+    size: u64,
+    footer: &ParquetMetaData,
+    schema: &Schema,
+    key_range: Option<&str>,
+) -> Result<DataFile> {
     let mut tags = BTreeMap::from([(DataFile::ROWS.to_owned(), footer.file_metadata().num_rows().to_string())]);
     tags.extend(key_range.map(|range| (DataFile::KEYS.to_owned(), range.to_owned())));
     let created = now();

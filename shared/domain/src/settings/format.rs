@@ -106,7 +106,8 @@ impl Format {
             Err(format!("`format.{key}` is {value:?}, but must be {wanted}"))
         };
         for (key, value) in [("delimiter", &self.delimiter), ("quote", &self.quote), ("escape", &self.escape)] {
-            if let Some(value) = value.as_ref().filter(|text| byte(text).is_none() && (key, &text[..]) != ("quote", "")) {
+            if let Some(value) = value.as_ref().filter(|text| byte(text).is_none() && (key, &text[..]) != ("quote", ""))
+            {
                 return wrong(key, value, "one ASCII character");
             }
         }

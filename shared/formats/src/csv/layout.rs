@@ -50,7 +50,8 @@ impl Layout {
             Some(delimiter) => under(delimiter),
             None => {
                 let start = &data[..data.len().min(16 << 10)];
-                let present = DELIMITERS.into_iter().filter(|&mark| Some(mark) != quote && memchr::memchr(mark, start).is_some());
+                let present =
+                    DELIMITERS.into_iter().filter(|&mark| Some(mark) != quote && memchr::memchr(mark, start).is_some());
                 let best = present.map(under).rev().max_by_key(|(_, sample)| sample.score());
                 best.filter(|(_, sample)| sample.score().0 > 0).unwrap_or_else(|| under(b','))
             }
@@ -67,7 +68,11 @@ impl Layout {
         let (mut start, mut header_text, mut most_fields) = (skipped, Vec::new(), names.len());
         for (row, (record, _)) in sample.rows.iter().zip(&sample.records).take(rows) {
             if let Some(flaw) = record.flaw.filter(|_| record.lines > 1 || row.line == sample.rows[rows - 1].line) {
-                return rejected(format!("in the header on line {}, {}", row.line, describe(flaw, record, row.line)?.1));
+                return rejected(format!(
+                    "in the header on line {}, {}",
+                    row.line,
+                    describe(flaw, record, row.line)?.1
+                ));
             }
         }
         if let Some((row, (record, next))) = rows.checked_sub(1).map(|at| (&sample.rows[at], &sample.records[at])) {
@@ -93,7 +98,10 @@ fn rows_wanted(reading: &Reading<'_>) -> usize {
 
 /// Lines end in a lone CR if the first line does. A line break inside quotes says nothing.
 fn recognise_newline(data: &[u8], quote: Option<u8>) -> u8 {
-    let first_end = |newline| Splitter::new(data, Dialect { delimiter: b',', newline, quote, escape: None }).record(&mut Vec::new(), &mut Bytes { data, ..Bytes::default() });
+    let first_end = |newline| {
+        Splitter::new(data, Dialect { delimiter: b',', newline, quote, escape: None })
+            .record(&mut Vec::new(), &mut Bytes { data, ..Bytes::default() })
+    };
     let first_cr = memchr::memchr(b'\r', data).and_then(|_| first_end(b'\r')).map(|record| record.end);
     let is_lone = |at: &usize| *at < data.len() && data[*at..].iter().find(|&&byte| byte != b'\r') != Some(&b'\n');
     match first_cr.filter(is_lone) {
@@ -138,14 +146,21 @@ impl<'a> Sample<'a> {
     /// How many rows share the commonest count of fields above one, and that count.
     fn score(&self) -> (usize, usize) {
         let mut tally = BTreeMap::new();
-        let clean = self.rows.iter().zip(&self.records).filter(|(row, (record, _))| row.cells.len() > 1 && record.flaw.is_none());
+        let clean = self
+            .rows
+            .iter()
+            .zip(&self.records)
+            .filter(|(row, (record, _))| row.cells.len() > 1 && record.flaw.is_none());
         for (row, _) in clean {
             *tally.entry(row.cells.len()).or_insert(0) += 1;
         }
         let (rows, fields) = tally.into_iter().map(|(fields, rows)| (rows, fields)).max().unwrap_or_default();
         // In a file of one column, a few values may hold a separator that the header lacks.
         let splits_header = self.rows.first().is_some_and(|row| row.cells.len() > 1);
-        if splits_header || (rows > 1 && self.rows.last().is_some_and(|row| row.cells.len() > 1)) || rows * 2 > self.rows.len() {
+        if splits_header
+            || (rows > 1 && self.rows.last().is_some_and(|row| row.cells.len() > 1))
+            || rows * 2 > self.rows.len()
+        {
             (rows, fields)
         } else {
             (0, 0)

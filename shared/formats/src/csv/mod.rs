@@ -37,7 +37,8 @@ pub fn blocks(
         };
         let start = splitter.position();
         let is_full = |block: &Block<'_>, at: usize| {
-            (Block::is_full(block.rows(), at - start) || block.cells.len() + block.broken.len() * 16 > 1 << 20) && data.len() - at > TAIL
+            (Block::is_full(block.rows(), at - start) || block.cells.len() + block.broken.len() * 16 > 1 << 20)
+                && data.len() - at > TAIL
         };
         while !is_full(&block, splitter.position()) {
             let Some(record) = splitter.record(&mut block.cells, &mut block.bytes) else { break };

@@ -101,7 +101,12 @@ pub struct Splitter<'a> {
 impl<'a> Splitter<'a> {
     pub fn new(data: &'a [u8], dialect: Dialect) -> Self {
         let (quote, escape) = dialect.quoting();
-        Self { data, dialect, marks: Marks::new(data, [dialect.delimiter, dialect.newline, quote, escape], 0), position: 0 }
+        Self {
+            data,
+            dialect,
+            marks: Marks::new(data, [dialect.delimiter, dialect.newline, quote, escape], 0),
+            position: 0,
+        }
     }
 
     /// Where the next record starts.
@@ -171,7 +176,8 @@ impl<'a> Splitter<'a> {
 fn unescape(mut text: &[u8], dialect: Dialect, into: &mut Vec<u8>) {
     let quote = dialect.quoting().0;
     let escape = dialect.escape.unwrap_or(quote);
-    while let Some((before, [mark, next, rest @ ..])) = memchr::memchr2(quote, escape, text).map(|at| text.split_at(at)) {
+    while let Some((before, [mark, next, rest @ ..])) = memchr::memchr2(quote, escape, text).map(|at| text.split_at(at))
+    {
         into.extend_from_slice(before);
         if *next != quote && *next != escape {
             into.push(*mark);

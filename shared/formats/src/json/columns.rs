@@ -107,7 +107,9 @@ impl<'a> Columns<'a> {
         self.names.push(name);
         self.cells.push(Vec::new());
         match check_limits(&self.names) {
-            Err(ReadError::Rejected(reason)) => Err(format!("{reason}. Declare an object with ever-changing keys as json")),
+            Err(ReadError::Rejected(reason)) => {
+                Err(format!("{reason}. Declare an object with ever-changing keys as json"))
+            }
             _ => Ok(self.names.len() - 1),
         }
     }

@@ -106,7 +106,9 @@ pub fn blocks(
         }
     }
     if framing == Framing::Array && closed != last {
-        return rejected(format!("the JSON array is cut off, or closed too early, near line {line}. Send the file again"));
+        return rejected(format!(
+            "the JSON array is cut off, or closed too early, near line {line}. Send the file again"
+        ));
     }
     each(parser.take_block())
 }
@@ -126,11 +128,18 @@ fn read_line(parser: &mut Parser<'_>, start: usize, line: u64) -> Result<usize> 
     let reason = match problem {
         Problem::Limit(reason) => return rejected(format!("line {line}: {reason}")),
         Problem::Syntax(at) if at == start => "the line is not a JSON object".to_owned(),
-        Problem::Syntax(at) if data[at.min(end)..end].trim_ascii().is_empty() => "the JSON object is cut off".to_owned(),
+        Problem::Syntax(at) if data[at.min(end)..end].trim_ascii().is_empty() => {
+            "the JSON object is cut off".to_owned()
+        }
         Problem::Syntax(at) => format!("the line is not valid JSON, from byte {}", at - start + 1),
     };
     let record = String::from_utf8_lossy(data[start..end].trim_ascii_end()).into_owned();
-    parser.refuse(Broken { line, cause: "json", reason: format!("{reason}. Each line must hold one whole object"), record });
+    parser.refuse(Broken {
+        line,
+        cause: "json",
+        reason: format!("{reason}. Each line must hold one whole object"),
+        record,
+    });
     Ok(end)
 }
 
@@ -144,7 +153,8 @@ fn read_element(parser: &mut Parser<'_>, start: usize, line: u64) -> Result<usiz
         }
         Err(Problem::Syntax(at)) if at == start => match record::skip_value(data, start) {
             Ok(end) => {
-                let (reason, record) = ("the value is not a JSON object".into(), String::from_utf8_lossy(&data[start..end]).into());
+                let (reason, record) =
+                    ("the value is not a JSON object".into(), String::from_utf8_lossy(&data[start..end]).into());
                 parser.refuse(Broken { line, cause: "json", reason, record });
                 return Ok(end);
             }

@@ -103,7 +103,13 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn unexpected_key(&mut self, data: &[u8], at: &mut usize, parent: usize, previous: Option<usize>) -> Result<usize, Problem> {
+    fn unexpected_key(
+        &mut self,
+        data: &[u8],
+        at: &mut usize,
+        parent: usize,
+        previous: Option<usize>,
+    ) -> Result<usize, Problem> {
         let start = *at;
         if data.get(start) != Some(&b'"') {
             return Err(Problem::Syntax(start));
@@ -131,7 +137,9 @@ impl<'a> Parser<'a> {
                 return Ok(Cell::new(start, start, Kind::Native));
             }
             [b'[' | b'{', ..] => {
-                let too_far = brackets(rest).take_while(|&(_, inner)| inner > 0).any(|(_, inner)| depth + inner as usize > limits::JSON_DEPTH);
+                let too_far = brackets(rest)
+                    .take_while(|&(_, inner)| inner > 0)
+                    .any(|(_, inner)| depth + inner as usize > limits::JSON_DEPTH);
                 if too_far {
                     return Err(too_deep());
                 }
@@ -183,7 +191,9 @@ fn skip_space(data: &[u8], mut at: usize) -> usize {
 
 #[inline]
 fn starts_with(data: &[u8], key: &[u8]) -> bool {
-    let (Some(data), true) = (data.get(..key.len()), (4..=16).contains(&key.len())) else { return data.starts_with(key) };
+    let (Some(data), true) = (data.get(..key.len()), (4..=16).contains(&key.len())) else {
+        return data.starts_with(key);
+    };
     match key.len() {
         ..8 => (data.first_chunk::<4>(), data.last_chunk::<4>()) == (key.first_chunk(), key.last_chunk()),
         _ => (data.first_chunk::<8>(), data.last_chunk::<8>()) == (key.first_chunk(), key.last_chunk()),
@@ -205,7 +215,9 @@ fn quote_or_backslash(data: &[u8], from: usize) -> usize {
 /// The length of the number that starts the text, by JSON's grammar.
 #[inline]
 fn number_length(text: &[u8]) -> Option<usize> {
-    let digits = |from: usize| Some(from + text[from..].iter().take_while(|byte| byte.is_ascii_digit()).count()).filter(|&end| end > from);
+    let digits = |from: usize| {
+        Some(from + text[from..].iter().take_while(|byte| byte.is_ascii_digit()).count()).filter(|&end| end > from)
+    };
     let sign = usize::from(text[0] == b'-');
     let mut end = digits(sign).filter(|&end| text[sign] != b'0' || end == sign + 1)?;
     if text.get(end) == Some(&b'.') {

@@ -7,7 +7,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, PrimitiveA
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit,
+    TimestampMicrosecondType,
 };
 use landfall_domain::ColumnType;
 use landfall_formats::{Block, Cells, Kind, Result, text_array};
@@ -45,7 +46,8 @@ pub fn convert(block: &mut Block<'_>, column: usize, reading: Reading, spelling:
     }
     let semicolons = block.semicolons;
     let cells = block.cells(column)?;
-    let mut converter = Converter { cells, reading, spelling, semicolons, nulls: Vec::new(), misfits: Vec::new(), relied: false };
+    let mut converter =
+        Converter { cells, reading, spelling, semicolons, nulls: Vec::new(), misfits: Vec::new(), relied: false };
     let array = match reading.kind {
         None => converter.untyped()?,
         Some(ColumnType::Text) => Arc::new(text_array(cells, spelling.null_words.as_deref().unwrap_or_default())?),
@@ -66,19 +68,24 @@ fn already_typed(typed: &ArrayRef, reading: Reading, spelling: &Spelling) -> Opt
     use DataType::{Decimal128, Int64, Timestamp};
     let wanted = arrow_type(reading.kind);
     let is_lossless = match (typed.data_type(), &wanted) {
-        (_, DataType::Null) => return (typed.logical_null_count() == typed.len()).then(|| Arc::new(NullArray::new(typed.len())) as _),
+        (_, DataType::Null) => {
+            return (typed.logical_null_count() == typed.len()).then(|| Arc::new(NullArray::new(typed.len())) as _);
+        }
         _ if spelling.null_words.is_some() || reading.kind == Some(ColumnType::Json) => false,
         (own, Int64 | Decimal128(..)) if own.is_integer() => true,
         (Decimal128(_, own), Decimal128(_, scale)) => own <= scale,
         (Decimal128(_, 0), Int64) => true,
         (Timestamp(_, None), _) if spelling.zone.is_some() => false,
-        (Timestamp(TimeUnit::Nanosecond, _), Timestamp(..)) => {
-            typed.as_primitive::<arrow::datatypes::TimestampNanosecondType>().iter().flatten().all(|nanos| nanos % 1000 == 0)
-        }
+        (Timestamp(TimeUnit::Nanosecond, _), Timestamp(..)) => typed
+            .as_primitive::<arrow::datatypes::TimestampNanosecondType>()
+            .iter()
+            .flatten()
+            .all(|nanos| nanos % 1000 == 0),
         (Timestamp(..), Timestamp(..)) => true,
         (own, wanted) => own == wanted,
     };
-    let array = is_lossless.then(|| cast_with_options(typed, &wanted, &CastOptions { safe: false, ..CastOptions::default() }).ok())??;
+    let array = is_lossless
+        .then(|| cast_with_options(typed, &wanted, &CastOptions { safe: false, ..CastOptions::default() }).ok())??;
     let fits = match wanted {
         Int64 => within::<Int64Type>(&array, POWERS[usize::from(reading.digits)]),
         Decimal128(_, scale) => within::<Decimal128Type>(&array, POWERS[usize::from(reading.digits) + scale as usize]),
@@ -89,13 +96,20 @@ fn already_typed(typed: &ArrayRef, reading: Reading, spelling: &Spelling) -> Opt
 
 fn within<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &ArrayRef, limit: i128) -> bool {
     let array = array.as_primitive::<T>();
-    [arrow::compute::min(array), arrow::compute::max(array)].into_iter().flatten().all(|end| end.into().unsigned_abs() < limit as u128)
+    [arrow::compute::min(array), arrow::compute::max(array)]
+        .into_iter()
+        .flatten()
+        .all(|end| end.into().unsigned_abs() < limit as u128)
 }
 
 impl Converter<'_> {
     /// `usual` gets a cell's bytes, which run on past its length. What it passes over goes to `fit`, once read.
     #[inline(always)]
-    fn each<T: Default>(&mut self, mut usual: impl FnMut(&[u8], usize, Kind) -> Option<T>, fit: impl Fn(Value) -> Option<T>) -> Vec<T> {
+    fn each<T: Default>(
+        &mut self,
+        mut usual: impl FnMut(&[u8], usize, Kind) -> Option<T>,
+        fit: impl Fn(Value) -> Option<T>,
+    ) -> Vec<T> {
         // A null word such as -999 would pass for a value.
         let (cells, quick) = (self.cells, self.spelling.null_words.is_none());
         let value = |row| {
@@ -113,7 +127,12 @@ impl Converter<'_> {
     fn unusual<T>(&mut self, row: usize, fit: &dyn Fn(Value) -> Option<T>) -> Option<T> {
         let cell = self.cells.get(row);
         let value = self.spelling.content(cell).and_then(|text| {
-            let both = self.spelling.read(text, cell.1, self.reading.family().unwrap_or(Family::Text), self.reading.is_declared());
+            let both = self.spelling.read(
+                text,
+                cell.1,
+                self.reading.family().unwrap_or(Family::Text),
+                self.reading.is_declared(),
+            );
             self.relied |= !is_same(both[0], both[1]);
             let value = self.reading.choose(both, text, self.semicolons).and_then(fit);
             self.misfits.extend(value.is_none().then_some(row as u32));
@@ -132,7 +151,9 @@ impl Converter<'_> {
     }
 
     fn primitive<T: ArrowPrimitiveType>(&self, values: Vec<T::Native>) -> ArrayRef {
-        Arc::new(PrimitiveArray::<T>::new(values.into(), self.null_buffer()).with_data_type(arrow_type(self.reading.kind)))
+        Arc::new(
+            PrimitiveArray::<T>::new(values.into(), self.null_buffer()).with_data_type(arrow_type(self.reading.kind)),
+        )
     }
 
     /// The decimal mark that a cell of this kind is sure to have.
@@ -242,7 +263,9 @@ impl Converter<'_> {
             if self.spelling.content((text, kind)).is_some() || kind == Kind::Text {
                 self.misfits.push(row as u32);
             } else {
-                let is_word = self.spelling.null_words.is_none() && !text.is_empty() && (kind != Kind::Plain || !landfall_formats::trim(text).is_empty());
+                let is_word = self.spelling.null_words.is_none()
+                    && !text.is_empty()
+                    && (kind != Kind::Plain || !landfall_formats::trim(text).is_empty());
                 self.relied |= is_word || kind == Kind::String;
             }
         }

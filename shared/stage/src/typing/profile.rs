@@ -88,7 +88,9 @@ impl Seen {
 
     /// `None` if the numbers of a recorded column have outgrown every type.
     fn shape(&self, suggested: Both<usize>, complete: bool) -> Option<Shape> {
-        let (Convention::Open(Some(which)) | Convention::Shown(which) | Convention::Mixed(which)) = self.convention(suggested) else {
+        let (Convention::Open(Some(which)) | Convention::Shown(which) | Convention::Mixed(which)) =
+            self.convention(suggested)
+        else {
             let is_text = complete && self.ambiguous.is_some();
             return self.shape_under(POINT, is_text);
         };
@@ -121,7 +123,10 @@ impl Profile {
             let (declared, recorded) = (source.columns.get(name).copied(), prior.shape(name));
             let seen = self.columns.entry(name.clone()).or_insert_with(|| Seen {
                 first: (line, place),
-                basis: declared.map(|_| Basis::Declared).or(recorded.map(|_| Basis::Recorded)).unwrap_or(Basis::Inferred),
+                basis: declared
+                    .map(|_| Basis::Declared)
+                    .or(recorded.map(|_| Basis::Recorded))
+                    .unwrap_or(Basis::Inferred),
                 declared,
                 keeps_words: prior.text_columns.contains(name),
                 family: declared.or(recorded.and_then(Shape::column_type)).map(Family::of),
@@ -156,7 +161,8 @@ impl Profile {
                 (_, Some(ColumnType::Decimal { precision, scale })) => precision - scale,
                 _ => limits::DIGITS,
             };
-            let convention = if kind == Some(ColumnType::Text) { Convention::Open(None) } else { seen.convention(suggested) };
+            let convention =
+                if kind == Some(ColumnType::Text) { Convention::Open(None) } else { seen.convention(suggested) };
             Reading { basis: seen.basis, kind, digits, convention, keeps_words: seen.keeps_words }
         };
         names.into_iter().filter_map(|name| self.columns.get(name)).map(reading).collect()
@@ -165,7 +171,9 @@ impl Profile {
     /// Learns from a trimmed value that did not fit, and says whether that was news.
     pub fn observe(&mut self, name: &str, line: u64, text: &[u8], kind: Kind, spelling: &Spelling) -> bool {
         let Some(seen) = self.columns.get_mut(name) else { return false };
-        let summary = |seen: &Seen| (seen.family, seen.shapes, seen.evidence.each_ref().map(Option::is_some), seen.ambiguous.is_some());
+        let summary = |seen: &Seen| {
+            (seen.family, seen.shapes, seen.evidence.each_ref().map(Option::is_some), seen.ambiguous.is_some())
+        };
         let before = summary(seen);
         if seen.basis == Basis::Inferred {
             seen.family = join_families(seen.family, Some(spelling.family(text, kind)));
@@ -180,7 +188,9 @@ impl Profile {
             [_, second] => drop(seen.evidence[usize::from(second.is_some())].get_or_insert_with(example)),
         }
         if seen.basis != Basis::Declared {
-            for (own, shape) in seen.shapes.iter_mut().zip(both.map(|value| value?.shape())).filter(|(_, shape)| shape.is_some()) {
+            for (own, shape) in
+                seen.shapes.iter_mut().zip(both.map(|value| value?.shape())).filter(|(_, shape)| shape.is_some())
+            {
                 *own = join(*own, shape);
             }
         }
@@ -228,19 +238,31 @@ impl Profile {
         for (name, seen) in columns {
             let shape = seen.shape(suggested, true).ok_or_else(|| (too_wide(name), true))?;
             let is_date = seen.family == Some(Family::Instant);
-            let remedy = if is_date { r#"Set `format.date`, such as "%d/%m/%Y" or "%m/%d/%Y""# } else { r#"Set `format.decimal` to "." or ",""# };
+            let remedy = if is_date {
+                r#"Set `format.date`, such as "%d/%m/%Y" or "%m/%d/%Y""#
+            } else {
+                r#"Set `format.decimal` to "." or ",""#
+            };
             let problem = match (seen.undecided(suggested), &seen.evidence) {
                 _ if seen.group().is_none() => None,
-                (Some((line, text)), _) => Some(format!("\"{text}\" on line {line} can be read in two ways, and nothing in the file decides")),
+                (Some((line, text)), _) => {
+                    Some(format!("\"{text}\" on line {line} can be read in two ways, and nothing in the file decides"))
+                }
                 (_, [Some((line, text)), Some((other_line, other))]) if is_date || seen.basis == Basis::Inferred => {
-                    Some(format!("\"{text}\" on line {line} and \"{other}\" on line {other_line} are spelt in opposite ways"))
+                    Some(format!(
+                        "\"{text}\" on line {line} and \"{other}\" on line {other_line} are spelt in opposite ways"
+                    ))
                 }
                 _ => None,
             };
             match (problem, seen.shown().filter(|_| seen.group().is_some())) {
-                (Some(problem), _) if seen.basis == Basis::Inferred => findings.note(format!("column {name} stays text: {problem}. {remedy}")),
+                (Some(problem), _) if seen.basis == Basis::Inferred => {
+                    findings.note(format!("column {name} stays text: {problem}. {remedy}"))
+                }
                 (Some(problem), _) => return Err((format!("column {name}: {problem}. {remedy}"), false)),
-                (None, Some(which)) if is_date => findings.recognise(["dates with the month first", "dates with the day first"][which]),
+                (None, Some(which)) if is_date => {
+                    findings.recognise(["dates with the month first", "dates with the day first"][which])
+                }
                 (None, Some(COMMA)) => findings.recognise("decimal commas"),
                 (None, _) => {}
             }

@@ -61,7 +61,9 @@ impl Reading {
             (_, [first, second]) if is_same(first, second) => first,
             (Convention::Shown(which), _) => both[which],
             (Convention::Mixed(which), _) => both[which].filter(|_| both[1 - which].is_none()),
-            (Convention::Open(suggested), [Some(_), Some(_)]) => both[suggested.or(customary(text, self.family()?, semicolons))?],
+            (Convention::Open(suggested), [Some(_), Some(_)]) => {
+                both[suggested.or(customary(text, self.family()?, semicolons))?]
+            }
             (Convention::Open(_), _) => None,
         }
     }
@@ -69,7 +71,8 @@ impl Reading {
     /// Whether values typed under `self` stand under `later`. `relied` says whether any had two meanings, or none.
     pub fn holds_under(self, later: Self, relied: bool) -> bool {
         let unaffected = !relied && matches!(self.convention, Convention::Open(_));
-        (unaffected && self.kind.is_none()) || (self.kind == later.kind && (unaffected || self.convention == later.convention))
+        (unaffected && self.kind.is_none())
+            || (self.kind == later.kind && (unaffected || self.convention == later.convention))
     }
 
     /// Why a value does not fit, and the remedy.
@@ -81,17 +84,20 @@ impl Reading {
             _ => format!("declare the type, as in `columns: {{{name}: text}}`"),
         };
         let (problem, setting) = match (Family::of(wanted), readable) {
-            (_, true) if matches!(self.convention, Convention::Mixed(_)) => {
-                ("is unclear, as the column has both decimal points and decimal commas".to_owned(), "set `format.decimal`".to_owned())
-            }
-            (Family::Instant, true) if wanted == ColumnType::Timestamp => {
-                ("is a local time that a clock change skips or repeats".to_owned(), "write its offset from UTC".to_owned())
-            }
+            (_, true) if matches!(self.convention, Convention::Mixed(_)) => (
+                "is unclear, as the column has both decimal points and decimal commas".to_owned(),
+                "set `format.decimal`".to_owned(),
+            ),
+            (Family::Instant, true) if wanted == ColumnType::Timestamp => (
+                "is a local time that a clock change skips or repeats".to_owned(),
+                "write its offset from UTC".to_owned(),
+            ),
             (_, true) => (format!("does not fit {wanted} without loss"), declare),
             (family, false) => {
                 let article = if wanted == ColumnType::Integer { "an" } else { "a" };
                 let because = if self.is_declared() { "" } else { ", as the column's earlier values are" };
-                let setting = if family == Family::Instant { format!("set `format.date`, or {declare}") } else { declare };
+                let setting =
+                    if family == Family::Instant { format!("set `format.date`, or {declare}") } else { declare };
                 (format!("is not {article} {wanted}{because}"), setting)
             }
         };
@@ -101,5 +107,6 @@ impl Reading {
 
 /// NaN is the same as NaN here.
 pub fn is_same(first: Option<Value>, second: Option<Value>) -> bool {
-    first == second || matches!((first, second), (Some(Value::Float(a)), Some(Value::Float(b))) if a.to_bits() == b.to_bits())
+    first == second
+        || matches!((first, second), (Some(Value::Float(a)), Some(Value::Float(b))) if a.to_bits() == b.to_bits())
 }

@@ -7,7 +7,18 @@ use super::{Both, Spelling};
 
 pub const MICROS_A_DAY: i64 = 86_400_000_000;
 const MONTHS: [&str; 12] = [
-    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december",
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
 ];
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
@@ -31,7 +42,8 @@ impl Instant {
 
     /// Days since 1970, if no time of day would be lost.
     pub fn days(self) -> Option<i32> {
-        (self.local.time() == NaiveTime::MIN && self.offset.unwrap_or(0) == 0).then(|| self.local.date().to_epoch_days())
+        (self.local.time() == NaiveTime::MIN && self.offset.unwrap_or(0) == 0)
+            .then(|| self.local.date().to_epoch_days())
     }
 }
 
@@ -68,7 +80,8 @@ pub fn read_iso_time(text: &[u8]) -> Option<i64> {
     let mut rest = Scanner(fraction);
     let micros = if fraction.is_empty() { 0 } else { rest.fraction()? };
     let is_utc = matches!(rest.0, b"" | b"Z" | b"+00:00" | b"+00");
-    (is_utc && hour < 24 && minute < 60 && second < 60).then_some((hour * 3600 + minute * 60 + second) * 1_000_000 + i64::from(micros))
+    (is_utc && hour < 24 && minute < 60 && second < 60)
+        .then_some((hour * 3600 + minute * 60 + second) * 1_000_000 + i64::from(micros))
 }
 
 fn ymd(year: u32, month: u32, day: u32) -> Option<NaiveDate> {
@@ -122,14 +135,19 @@ impl<'a> Scanner<'a> {
 
     fn number(&mut self) -> Option<(u32, usize)> {
         let digits = self.run(u8::is_ascii_digit);
-        (1..=8).contains(&digits.len()).then(|| (digits.iter().fold(0, |n, digit| n * 10 + u32::from(digit - b'0')), digits.len()))
+        (1..=8)
+            .contains(&digits.len())
+            .then(|| (digits.iter().fold(0, |n, digit| n * 10 + u32::from(digit - b'0')), digits.len()))
     }
 
     /// Takes one of `names`, whole or shortened to three letters or more, and gives its number.
     fn name(&mut self, names: &[&str]) -> Option<u32> {
         let mut ahead = *self;
         let word = ahead.run(u8::is_ascii_alphabetic);
-        let is_it = |name: &&str| (word.len() == 3 || word.len() == name.len() || word.eq_ignore_ascii_case(b"sept")) && name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+        let is_it = |name: &&str| {
+            (word.len() == 3 || word.len() == name.len() || word.eq_ignore_ascii_case(b"sept"))
+                && name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+        };
         let found = names.iter().position(is_it)?;
         *self = ahead;
         Some(found as u32 + 1)
@@ -156,13 +174,18 @@ impl<'a> Scanner<'a> {
             return Some([ymd(compact / 10_000, compact / 100 % 100, compact % 100); 2]);
         }
         let (mark, second, next_mark, third) = (gap(self), self.field()?, gap(self), self.field()?);
-        let year = |value, digits| [None, None, Some(full_year(value)), None, Some(value)].get(digits).copied().flatten();
+        let year =
+            |value, digits| [None, None, Some(full_year(value)), None, Some(value)].get(digits).copied().flatten();
         let regular = mark == next_mark && matches!(mark, b"-" | b"/" | b".");
         let day = match (first, second, third) {
             (Digits(y, 4), Month(m), Digits(d, ..=2)) => ymd(y, m, d),
-            (Digits(d, ..=2), Month(m), Digits(y, digits)) | (Month(m), Digits(d, ..=2), Digits(y, digits)) => ymd(year(y, digits)?, m, d),
+            (Digits(d, ..=2), Month(m), Digits(y, digits)) | (Month(m), Digits(d, ..=2), Digits(y, digits)) => {
+                ymd(year(y, digits)?, m, d)
+            }
             // 2026.1.2 and 1.2.10 are versions, and 12-03-45 is a bank's sort code.
-            (Digits(y, 4), Digits(m, a @ ..=2), Digits(d, b @ ..=2)) if regular && (mark != b"." || a + b == 4) => ymd(y, m, d),
+            (Digits(y, 4), Digits(m, a @ ..=2), Digits(d, b @ ..=2)) if regular && (mark != b"." || a + b == 4) => {
+                ymd(y, m, d)
+            }
             (Digits(a, n @ ..=2), Digits(b, m @ ..=2), Digits(y, digits)) if regular && any_order => {
                 let year = year(y, digits).filter(|_| digits == 4 || mark == b"/" || (mark == b"." && n + m == 4))?;
                 return Some([ymd(year, a, b), ymd(year, b, a)]);
@@ -196,7 +219,8 @@ impl<'a> Scanner<'a> {
                 (hours, ..=2) => (hours, if self.eat(":") { part(&mut self)? } else { 0 }),
                 _ => return None,
             };
-            offset = Some((hours < 24 && minutes < 60).then_some((hours * 3600 + minutes * 60) as i32)? * [1, -1][behind]);
+            offset =
+                Some((hours < 24 && minutes < 60).then_some((hours * 3600 + minutes * 60) as i32)? * [1, -1][behind]);
         }
         let local = day.and_time(NaiveTime::from_hms_micro_opt(hour, minute, second, micros)?);
         self.0.is_empty().then_some(Instant { local, offset, has_time: true })
@@ -225,7 +249,9 @@ mod tests {
 
     fn utc(text: &str, format: &Format) -> Both<String> {
         let spelling = Spelling::new(format);
-        let show = |instant: Instant| Some(chrono::DateTime::from_timestamp_micros(instant.micros(spelling.zone)?)?.naive_utc().to_string());
+        let show = |instant: Instant| {
+            Some(chrono::DateTime::from_timestamp_micros(instant.micros(spelling.zone)?)?.naive_utc().to_string())
+        };
         read(text.as_bytes(), false, &spelling).map(|instant| show(instant?))
     }
 
@@ -245,16 +271,31 @@ mod tests {
 
     #[test]
     fn what_is_not_surely_an_instant_is_not_read() {
-        for text in ["2026-02-30", "1.2.10", "12-03-45", "20260314", "2026-03", "2026-03-14 25:00", "2026-03-14 10:00:00.1234567", "2026-03-14 10:00 EST"] {
+        for text in [
+            "2026-02-30",
+            "1.2.10",
+            "12-03-45",
+            "20260314",
+            "2026-03",
+            "2026-03-14 25:00",
+            "2026-03-14 10:00:00.1234567",
+            "2026-03-14 10:00 EST",
+        ] {
             assert_eq!(utc(text, &Format::default()), [None, None], "{text}");
         }
     }
 
     #[test]
     fn settings_decide_the_order_and_the_zone() {
-        assert_eq!(utc("03/04/2026", &Format::default()), [Some("2026-03-04 00:00:00".into()), Some("2026-04-03 00:00:00".into())]);
+        assert_eq!(
+            utc("03/04/2026", &Format::default()),
+            [Some("2026-03-04 00:00:00".into()), Some("2026-04-03 00:00:00".into())]
+        );
         let oslo = Format { date: Some("%d/%m/%Y".into()), timezone: Some("Europe/Oslo".into()), ..Format::default() };
         assert_eq!(utc("03/04/2026 09:30", &oslo)[0].as_deref(), Some("2026-04-03 07:30:00"));
-        assert_eq!([utc("04/13/2026", &oslo), utc("03/04/26", &oslo), utc("25/10/2026 02:30", &oslo)], [[None, None], [None, None], [None, None]]);
+        assert_eq!(
+            [utc("04/13/2026", &oslo), utc("03/04/26", &oslo), utc("25/10/2026 02:30", &oslo)],
+            [[None, None], [None, None], [None, None]]
+        );
     }
 }

@@ -111,7 +111,8 @@ impl Spelling {
             Family::Boolean => [read_boolean(text, declared).map(Value::Boolean); 2],
             Family::Instant => instant::read(text, declared, self).map(|instant| instant.map(Value::Instant)),
             Family::Json => {
-                let is_json = matches!(kind, Kind::Nested | Kind::String) || serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok();
+                let is_json = matches!(kind, Kind::Nested | Kind::String)
+                    || serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok();
                 [is_json.then_some(Value::Json); 2]
             }
             Family::Text => [None; 2],
@@ -125,7 +126,9 @@ impl Spelling {
             Kind::Float => Family::Float,
             Kind::Nested => Family::Json,
             _ => {
-                let reads = |family: &Family| self.read(text, kind, *family, false).into_iter().flatten().any(|v| v.shape().is_some());
+                let reads = |family: &Family| {
+                    self.read(text, kind, *family, false).into_iter().flatten().any(|v| v.shape().is_some())
+                };
                 [Family::Number, Family::Boolean, Family::Instant].into_iter().find(reads).unwrap_or(Family::Text)
             }
         }

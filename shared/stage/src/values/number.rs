@@ -41,9 +41,14 @@ impl Number {
     }
 
     pub fn shape(self) -> Option<Shape> {
-        let digits = self.mantissa.unsigned_abs().checked_ilog10().map_or(0, |log| (log as i32 + 1 + self.exponent).max(0));
+        let digits =
+            self.mantissa.unsigned_abs().checked_ilog10().map_or(0, |log| (log as i32 + 1 + self.exponent).max(0));
         let big = self.places == 0 && self.scaled(0).is_none_or(|whole| i64::try_from(whole).is_err());
-        (digits + self.places <= limits::DIGITS.into()).then_some(Shape::Number { digits: digits as u8, scale: self.places as u8, big })
+        (digits + self.places <= limits::DIGITS.into()).then_some(Shape::Number {
+            digits: digits as u8,
+            scale: self.places as u8,
+            big,
+        })
     }
 
     pub fn to_f64(self) -> Option<f64> {
@@ -54,7 +59,9 @@ impl Number {
 
 /// The number under a decimal point, and under a decimal comma.
 pub fn read(text: &[u8], native: bool, declared: bool, spelling: &Spelling) -> Both<Number> {
-    let Some((negative, text)) = str::from_utf8(text).ok().and_then(|text| unsigned(text, declared)) else { return [None; 2] };
+    let Some((negative, text)) = str::from_utf8(text).ok().and_then(|text| unsigned(text, declared)) else {
+        return [None; 2];
+    };
     let under = |decimal: u8| {
         let number = digits(text, decimal, spelling.thousands, declared, native)?;
         Some(Number { mantissa: if negative { -number.mantissa } else { number.mantissa }, ..number })
@@ -76,7 +83,8 @@ pub fn read_float(text: &[u8], native: bool, declared: bool, spelling: &Spelling
         let again = read(format!("{float:e}").as_bytes(), true, true, spelling)[0];
         declared || again.is_some_and(|again| again.mantissa == number.mantissa)
     };
-    read(text, native, declared, spelling).map(|number| number.and_then(|n| n.to_f64().filter(|float| survives(&n, float))))
+    read(text, native, declared, spelling)
+        .map(|number| number.and_then(|n| n.to_f64().filter(|float| survives(&n, float))))
 }
 
 /// Takes off the sign and, in a declared column, currency and percent signs.
@@ -85,10 +93,13 @@ fn unsigned(text: &str, declared: bool) -> Option<(bool, &str)> {
     let (mut currency, mut percent) = (declared, declared);
     loop {
         let bracketed = || text.strip_prefix('(')?.strip_suffix(')');
-        let without_currency = || CURRENCIES.iter().find_map(|sign| text.strip_prefix(sign).or(text.strip_suffix(sign)));
+        let without_currency =
+            || CURRENCIES.iter().find_map(|sign| text.strip_prefix(sign).or(text.strip_suffix(sign)));
         if text.starts_with(|c: char| c.is_ascii_digit()) && text.ends_with(|c: char| c.is_ascii_digit()) {
             break;
-        } else if let Some(rest) = text.strip_prefix(['-', '−']).or(declared.then(|| bracketed().or(text.strip_suffix('-'))).flatten()) {
+        } else if let Some(rest) =
+            text.strip_prefix(['-', '−']).or(declared.then(|| bracketed().or(text.strip_suffix('-'))).flatten())
+        {
             (text, signs, negative) = (rest, signs + 1, true);
         } else if let Some(rest) = text.strip_prefix('+').filter(|rest| declared || rest.contains(['.', ','])) {
             // A bare +4712345678 is a phone number.
@@ -107,19 +118,26 @@ fn unsigned(text: &str, declared: bool) -> Option<(bool, &str)> {
 fn digits(text: &str, decimal: u8, thousands: Option<u8>, declared: bool, native: bool) -> Option<Number> {
     let (text, exponent) = match text.split_once(['e', 'E']) {
         // 12E3 is more likely a code than a number.
-        Some((text, power)) if declared || native || text.contains(char::from(decimal)) || power.starts_with(['+', '-']) => {
+        Some((text, power))
+            if declared || native || text.contains(char::from(decimal)) || power.starts_with(['+', '-']) =>
+        {
             (text, i32::from(power.parse::<i16>().ok()?))
         }
         _ => (text, 0),
     };
-    let (whole, fraction) = text.split_once(char::from(decimal)).map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
+    let (whole, fraction) =
+        text.split_once(char::from(decimal)).map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let spelt_well = match fraction {
         Some(fraction) => is_digits(fraction) && (!fraction.is_empty() || (declared && !whole.is_empty())),
         None => !whole.is_empty(),
     };
     let padded = whole.len() > 1 && whole.starts_with('0');
-    let whole_is_good = if is_digits(whole) { declared || !padded } else { !padded && is_grouped(whole, thousands, declared || fraction.is_some()) };
+    let whole_is_good = if is_digits(whole) {
+        declared || !padded
+    } else {
+        !padded && is_grouped(whole, thousands, declared || fraction.is_some())
+    };
     if !spelt_well || !whole_is_good {
         return None;
     }
@@ -144,8 +162,10 @@ fn is_grouped(whole: &str, thousands: Option<u8>, surely: bool) -> bool {
     let groups: Vec<&str> = whole.split(mark).collect();
     let [first, middle @ .., last] = groups.as_slice() else { return false };
     let sizes = |size| middle.iter().all(|group| group.len() == size);
-    let shaped = (1..=3).contains(&first.len()) && last.len() == 3 && (sizes(3) || (mark == ',' && first.len() < 3 && sizes(2)));
-    let other_meaning = mark == ' ' || (mark == '.' && groups.len() == 4 && groups.iter().all(|group| group.parse::<u8>().is_ok()));
+    let shaped =
+        (1..=3).contains(&first.len()) && last.len() == 3 && (sizes(3) || (mark == ',' && first.len() < 3 && sizes(2)));
+    let other_meaning =
+        mark == ' ' || (mark == '.' && groups.len() == 4 && groups.iter().all(|group| group.parse::<u8>().is_ok()));
     let allowed = match thousands {
         Some(set) => mark == char::from(set) || (set == b' ' && mark.is_whitespace()),
         None => surely || !other_meaning,
@@ -203,7 +223,8 @@ mod tests {
 
     fn cents(text: &str, declared: bool) -> Both<i128> {
         let spelling = Spelling::new(&Default::default());
-        read(text.as_bytes(), false, declared, &spelling).map(|number| number?.scaled(3).map(|thousandths| thousandths / 10))
+        read(text.as_bytes(), false, declared, &spelling)
+            .map(|number| number?.scaled(3).map(|thousandths| thousandths / 10))
     }
 
     #[test]
@@ -219,10 +240,19 @@ mod tests {
 
     #[test]
     fn codes_are_not_numbers_unless_declared_so() {
-        for text in ["0042", "+4712345678", "12E3", "192.168.100.200", "12 345 678", "$5", "5%", "(5)", "1.", "1,2,3", "-", "."] {
+        for text in
+            ["0042", "+4712345678", "12E3", "192.168.100.200", "12 345 678", "$5", "5%", "(5)", "1.", "1,2,3", "-", "."]
+        {
             assert_eq!(cents(text, false), [None; 2], "{text}");
         }
-        for (text, wanted) in [("$1,234.00", 123_400), ("11'373.94", 1_137_394), ("(12.00)", -1200), ("77.7%", 7770), ("-$5", -500), ("0042", 4200)] {
+        for (text, wanted) in [
+            ("$1,234.00", 123_400),
+            ("11'373.94", 1_137_394),
+            ("(12.00)", -1200),
+            ("77.7%", 7770),
+            ("-$5", -500),
+            ("0042", 4200),
+        ] {
             assert_eq!(cents(text, true)[0], Some(wanted), "{text}");
         }
         assert_eq!([cents("--5", true), cents("(-5)", true), cents("5e", true)], [[None; 2]; 3]);
@@ -233,11 +263,19 @@ mod tests {
         let (mut dice, spelling, mut answered) = (fastrand::Rng::with_seed(1), Spelling::new(&Default::default()), 0);
         for _ in 0..60_000 {
             let length = dice.usize(0..21);
-            let text: Vec<u8> = (0..length + 9).map(|_| *dice.choice(b"01234567890123456789012345678901234.-:/\xff").unwrap()).collect();
+            let text: Vec<u8> = (0..length + 9)
+                .map(|_| *dice.choice(b"01234567890123456789012345678901234.-:/\xff").unwrap())
+                .collect();
             let scale = dice.u8(0..6);
             if let Some(fast) = read_plain(&text, length, Some(b'.'), scale.into()) {
-                let careful = read(&text[..length], false, false, &spelling)[0].filter(|number| number.places() <= scale.into());
-                assert_eq!(careful.and_then(|number| number.scaled(scale)), Some(fast.into()), "{:?}", text[..length].escape_ascii());
+                let careful =
+                    read(&text[..length], false, false, &spelling)[0].filter(|number| number.places() <= scale.into());
+                assert_eq!(
+                    careful.and_then(|number| number.scaled(scale)),
+                    Some(fast.into()),
+                    "{:?}",
+                    text[..length].escape_ascii()
+                );
                 answered += 1;
             }
         }

@@ -1,0 +1,141 @@
+//! Carries out a plan on a source's current table.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::SchemaRef;
+use indexmap::IndexMap;
+use landfall_domain::settings::{Source, Strategy};
+use landfall_domain::{BatchId, Result, lineage};
+use landfall_store::{Lake, paths};
+use landfall_table::{Part, RoaringBitmap, Rows, Snapshot, Table, bounds};
+use rayon::prelude::*;
+
+use crate::contender::{Contender, Reader, Role, select};
+use crate::contest::{Contest, Winner};
+use crate::land::{Landed, Landing};
+use crate::plan::Plan;
+use crate::snapshot;
+
+/// With more staged parts than this, each is opened again whenever it is needed.
+const OPEN_PARTS: usize = 512;
+
+pub struct Merge<'a> {
+    pub lake: &'a Lake,
+    pub source: &'a Source,
+    /// Of the current table.
+    pub schema: SchemaRef,
+}
+
+impl Merge<'_> {
+    /// The staged parts of the plan's batches, in order, with every other row in them dead.
+    pub fn incoming(&self, plan: &mut Plan) -> Result<Vec<Contender>> {
+        let mut parts: IndexMap<&str, (u64, RoaringBitmap)> = IndexMap::new();
+        for slice in plan.added.iter().flat_map(|batch| &batch.staging).flat_map(|staging| &staging.staged) {
+            parts
+                .entry(&slice.part)
+                .or_insert((slice.bytes, RoaringBitmap::new()))
+                .1
+                .insert_range(slice.start..slice.start + slice.rows);
+        }
+        let (folder, keep_open) = (paths::staged(&self.source.name), parts.len() <= OPEN_PARTS);
+        let open = |(name, (bytes, wanted)): (&str, (u64, RoaringBitmap))| {
+            let part = Part::open(&self.lake.tables, format!("{folder}/{name}"), bytes)?;
+            let mut dead = RoaringBitmap::new();
+            dead.insert_range(0..part.rows());
+            let (file, fits, deletes) = (part.describe()?, part.fits(&self.schema), RoaringBitmap::new());
+            Ok(Contender {
+                role: Role::Incoming,
+                file,
+                fits,
+                dead: Some(dead - wanted),
+                deletes,
+                part: keep_open.then(|| Arc::new(part)),
+            })
+        };
+        let mut incoming =
+            parts.into_iter().collect::<Vec<_>>().into_par_iter().map(open).collect::<Result<Vec<_>>>()?;
+        // Files are named in the order of their rows, however the threads ran.
+        let mut names: Vec<String> = incoming.iter().map(|contender| contender.file.path.clone()).collect();
+        names.sort();
+        incoming.iter_mut().zip(names).for_each(|(contender, name)| contender.file.path = name);
+        if self.source.strategy == Strategy::Snapshot {
+            snapshot::keep_newest(self, plan, &mut incoming)?;
+        }
+        Ok(incoming)
+    }
+
+    /// A table's own files, unless it starts afresh, and then the incoming ones.
+    pub fn contenders(
+        &self,
+        base: Option<&Snapshot>,
+        schema: &SchemaRef,
+        plan: &Plan,
+        incoming: &[Contender],
+    ) -> Vec<Contender> {
+        let mut all = Vec::new();
+        if let Some(base) = base.filter(|_| !plan.afresh) {
+            let unchanged = |old: &Arc<arrow::datatypes::Field>| {
+                old.data_type().is_null() || schema.field_with_name(old.name()).is_ok_and(|new| new == &**old)
+            };
+            let fits = base.schema.fields().iter().all(unchanged);
+            all.extend(base.files.iter().map(|file| Contender::held(Role::Current, file, fits)));
+            all.extend(base.tombstones.iter().map(|file| Contender::held(Role::Tombstones, file, true)));
+        }
+        all.extend(incoming.iter().filter(|contender| contender.live_rows() > 0).cloned());
+        all
+    }
+
+    pub fn current(
+        &self,
+        table: &Table,
+        base: Option<&Snapshot>,
+        plan: &Plan,
+        incoming: &[Contender],
+    ) -> Result<Landed> {
+        let (source, reader) = (self.source, Reader { store: &self.lake.tables, table });
+        let mut contenders = self.contenders(base, &self.schema, plan, incoming);
+        remove_batches(reader, &mut contenders, &plan.removed, &self.schema)?;
+        let (revision, winner) = match source.strategy {
+            Strategy::AppendOnly => (&[][..], Winner::First),
+            _ => (&source.revision[..], Winner::Highest),
+        };
+        if source.is_keyed() {
+            let known: HashMap<_, _> = plan.added.iter().map(|batch| (batch.id(), batch.receipt.arrival())).collect();
+            Contest { merge: self, reader, revision, winner, known }.run(&mut contenders)?;
+        }
+        Landing { merge: self, reader, schema: self.schema.clone(), revision }.land(base, contenders, Vec::new())
+    }
+}
+
+/// Masks every row of these batches.
+fn remove_batches(
+    reader: Reader<'_>,
+    contenders: &mut [Contender],
+    batches: &[BatchId],
+    schema: &SchemaRef,
+) -> Result<()> {
+    if batches.is_empty() {
+        return Ok(());
+    }
+    let (column, gone) =
+        (select(schema, [lineage::BATCH_ID]), batches.iter().map(BatchId::as_str).collect::<HashSet<_>>());
+    contenders.par_iter_mut().filter(|contender| contender.role == Role::Current).try_for_each(|contender| {
+        let ids = bounds([&contender.file], column.field(0))?;
+        let mut rows = RoaringBitmap::new();
+        match [ids.min, ids.max].map(|end| end.as_string::<i32>().iter().flatten().next().map(String::from)) {
+            [Some(min), Some(max)] if !gone.iter().any(|id| (&min[..]..=&max[..]).contains(id)) => {}
+            [Some(min), Some(max)] if min == max => _ = rows.insert_range(0..contender.file.rows()),
+            _ => {
+                let mut numbers = 0..;
+                for batch in reader.read(contender, &column, &Rows::all())? {
+                    let batch = batch?;
+                    let numbered = batch.column(0).as_string::<i32>().iter().zip(&mut numbers);
+                    rows.extend(numbered.filter(|(id, _)| id.is_some_and(|id| gone.contains(id))).map(|(_, row)| row));
+                }
+            }
+        }
+        reader.kill(contender, &rows)
+    })
+}

@@ -1,0 +1,113 @@
+//! A project's own lake, held by one process at a time.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use landfall_domain::release::{PresentOutcome, PresentRequest};
+use landfall_domain::{Context, Progress, Project, Result, now};
+use landfall_ingest::{FolderScan, Settle, ingest_folder};
+use landfall_present::{Models, present};
+use landfall_store::{Folder, Lake};
+
+use crate::upkeep::remove_orphan_parts;
+use crate::{GRACE, Loaded, load, upkeep};
+
+pub struct LocalLake {
+    pub lake: Lake,
+    /// The project's folder.
+    root: PathBuf,
+    /// Locked until this is dropped. It is not empty while work is unfinished.
+    lock: File,
+}
+
+/// All that one run did.
+#[derive(Debug)]
+pub struct Run {
+    pub scan: FolderScan,
+    pub sources: Vec<Loaded>,
+    /// `None` if a source failed, since a release would then mix new inputs with old.
+    pub release: Option<PresentOutcome>,
+}
+
+impl LocalLake {
+    /// Opens or makes the lake of the project in `root`. If another process holds it, calls `waiting` and waits.
+    pub fn lock(root: &Path, waiting: impl FnOnce()) -> Result<Self> {
+        let folder = root.join("lake");
+        let take = || {
+            if !folder.exists() {
+                std::fs::create_dir_all(&folder)?;
+                File::open(folder.join(".."))?.sync_all()?;
+            }
+            let lock = File::options().write(true).create(true).truncate(false).open(folder.join(".lock"))?;
+            match lock.try_lock() {
+                Err(TryLockError::WouldBlock) => {
+                    waiting();
+                    lock.lock()
+                }
+                other => other.map_err(std::io::Error::from),
+            }
+            .map(|()| lock)
+        };
+        let lock = take().context(format_args!("cannot write to the lake {}", folder.display()))?;
+        Ok(Self { lake: Lake::local(&folder)?, root: root.to_owned(), lock })
+    }
+
+    /// Takes in what is new in landing, loads it, and publishes the models.
+    pub fn run(
+        &self,
+        project: &mut Project,
+        models: &Models,
+        request: &PresentRequest,
+        settle: Settle,
+        progress: &dyn Progress,
+    ) -> Result<Run> {
+        let landing = self.root.join("landing");
+        self.work(project, models, request, progress, |project| {
+            ingest_folder(&self.lake, project, &landing, settle, progress)
+        })
+    }
+
+    /// Loads what the ledger has pending and publishes the models, without looking at landing.
+    pub fn catch_up(
+        &self,
+        project: &mut Project,
+        models: &Models,
+        request: &PresentRequest,
+        progress: &dyn Progress,
+    ) -> Result<Run> {
+        self.work(project, models, request, progress, |_| Ok(FolderScan::default()))
+    }
+
+    fn work(
+        &self,
+        project: &mut Project,
+        models: &Models,
+        request: &PresentRequest,
+        progress: &dyn Progress,
+        ingest: impl FnOnce(&Project) -> Result<FolderScan>,
+    ) -> Result<Run> {
+        let (lake, folder) = (&self.lake, self.root.join("lake"));
+        let mark = |unfinished: bool| self.lock.set_len(unfinished.into()).context(folder.display());
+        let was_interrupted = self.lock.metadata().context(folder.display())?.len() > 0;
+        if was_interrupted {
+            // First, since a full disk may be what interrupted it.
+            [folder.clone(), folder.join("raw")]
+                .into_iter()
+                .try_for_each(|folder| Folder::new(folder).clear_scratch())?;
+            lake.source_names()?.iter().try_for_each(|source| remove_orphan_parts(lake, source, now()).map(drop))?;
+        }
+        mark(true)?;
+        lake.adopt(project)?;
+        let scan = ingest(project)?;
+        let sources = load(lake, project, progress);
+        if sources.iter().any(|loaded| loaded.failure.is_some()) {
+            return Ok(Run { scan, sources, release: None });
+        }
+        for loaded in sources.iter().filter(|loaded| loaded.left_parts || was_interrupted) {
+            remove_orphan_parts(lake, &loaded.source, now())?;
+        }
+        let release = present(lake, project, models, request, progress)?;
+        upkeep(lake, project, GRACE)?;
+        mark(false).map(|()| Run { scan, sources, release: Some(release) })
+    }
+}
