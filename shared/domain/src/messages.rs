@@ -13,6 +13,33 @@ pub struct StageRequest {
     /// Start nothing new after this time.
     #[serde(default)]
     pub deadline: Option<Time>,
+    /// Without it, one call stages a file of any size.
+    #[serde(default)]
+    pub split: Option<Split>,
+}
+
+/// How files too large for one worker are shared out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Split {
+    /// A file of more than twice this is cut into pieces of about this size.
+    pub piece_bytes: u64,
+    /// A larger file that cannot be cut, such as gzip, is refused: its batch is marked as failed.
+    pub whole_bytes: u64,
+}
+
+/// Pieces of one file. Stage each of them, in any order and any number of times, then call stage again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FanOut {
+    /// Names the plan that the pieces belong to.
+    pub plan: String,
+    pub pieces: Vec<usize>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PieceRequest {
+    pub source: String,
+    pub plan: String,
+    pub piece: usize,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +52,9 @@ pub struct StageOutcome {
     pub more: bool,
     /// Newer settings have taken over the source, so nothing more was done.
     pub outdated: bool,
+    /// Batches that were too large, and were marked as failed.
+    pub refused: u64,
+    pub fan_out: Option<FanOut>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -114,6 +114,13 @@ fn read_footer(input: &Input) -> Result<ArrowReaderMetadata> {
 }
 
 impl Rows {
+    pub fn bytes(&self) -> u64 {
+        let share = |group: &parquet::file::metadata::RowGroupMetaData| {
+            group.total_byte_size() as f64 * self.rows as f64 / group.num_rows() as f64
+        };
+        self.group.as_ref().map_or(0, |(group, _)| share(self.footer.metadata().row_group(*group)) as u64)
+    }
+
     pub fn blocks(&self, mut line: u64, source: &Source, each: &mut dyn FnMut(Block<'_>) -> Result<()>) -> Result<()> {
         let Some((group, content)) = &self.group else {
             return each(block(&arrow::array::RecordBatch::new_empty(self.footer.schema().clone()), line, source)?);

@@ -32,6 +32,15 @@ pub(crate) enum Content {
 }
 
 impl Segment {
+    /// About how much of the file, once unpacked, the segment stands for.
+    pub fn bytes(&self) -> u64 {
+        match &self.content {
+            Content::Csv { data, .. } | Content::Json { data, .. } => data.len() as u64,
+            Content::Sheet(_) => 0,
+            Content::Parquet(rows) => rows.bytes(),
+        }
+    }
+
     /// Parses the segment. Each call gives the same blocks.
     pub fn for_each_block(&self, source: &Source, each: &mut dyn FnMut(Block<'_>) -> Result<()>) -> Result<()> {
         let line = self.start.line;

@@ -5,6 +5,7 @@
 mod file;
 mod lineage;
 mod output;
+mod pieces;
 mod rules;
 mod segment;
 mod sift;
@@ -19,9 +20,11 @@ use landfall_domain::schema::Schema;
 use landfall_domain::settings::Source;
 use landfall_domain::{Batch, Error, Progress, Project, Result, now};
 use landfall_store::{Lake, Record, SourceState, paths, source_write, unique};
+pub use pieces::stage_piece;
 pub use rules::check_settings;
 
 use crate::output::Folder;
+use crate::pieces::{Advance, Large};
 use crate::rules::Rules;
 use crate::segment::Workshop;
 use crate::wave::Wave;
@@ -32,7 +35,7 @@ const RACES: usize = 50;
 pub fn stage(lake: &Lake, project: &Project, request: &StageRequest, progress: &dyn Progress) -> Result<StageOutcome> {
     let source = project.source(&request.source)?;
     let (shop, mut outcome) = (workshop(lake, source)?, StageOutcome::default());
-    let mut races = 0;
+    let (mut races, mut started) = (0, false);
     'look: while races < RACES {
         let Some(mut state) = current_state(lake, project, source)? else {
             return Ok(StageOutcome { outdated: true, ..outcome });
@@ -41,15 +44,35 @@ pub fn stage(lake: &Lake, project: &Project, request: &StageRequest, progress: &
         if !batches.is_empty() {
             progress.start(&format!("staging {}", source.name), batches.iter().map(|batch| batch.receipt.bytes).sum());
         }
+        let is_large =
+            |batch: &Record<Batch>| request.split.is_some_and(|split| batch.receipt.bytes / 2 > split.piece_bytes);
         let mut rest = batches.as_slice();
-        while let Some(wave) = rest.split_off(..wave::size(rest)).filter(|wave| !wave.is_empty()) {
-            let before = outcome.batches;
-            if before > 0 && request.deadline.is_some_and(|deadline| now() > deadline) {
+        while let Some(first) = rest.first() {
+            if started && request.deadline.is_some_and(|deadline| now() > deadline) {
                 return Ok(StageOutcome { more: true, ..outcome });
             }
-            if !Wave::new(lake, &shop, progress).run(wave, &mut state, &mut outcome)? {
-                races = if outcome.batches > before { 0 } else { races + 1 };
-                continue 'look;
+            let (before, small) =
+                (outcome.batches, rest[..wave::size(rest)].iter().take_while(|batch| !is_large(batch)).count());
+            let advance = match request.split.filter(|_| small == 0) {
+                Some(split) => {
+                    let shop = &Workshop { keeps_parts: true, ..workshop(lake, source)? };
+                    Large { lake, shop, batch: first, split, deadline: request.deadline }
+                        .advance(&mut state, &mut outcome)?
+                }
+                None => Advance::Whole,
+            };
+            let wave;
+            (wave, rest) = rest.split_at(small.max(1));
+            started = true;
+            match advance {
+                Advance::Waiting(fan_out) => return Ok(StageOutcome { fan_out: Some(fan_out), ..outcome }),
+                Advance::Refused => outcome.refused += 1,
+                Advance::Recorded => {}
+                Advance::Whole if Wave::new(lake, &shop, progress).run(wave, &mut state, &mut outcome)? => {}
+                Advance::Whole | Advance::Again => {
+                    races = if outcome.batches > before { 0 } else { races + 1 };
+                    continue 'look;
+                }
             }
         }
         return Ok(outcome);
@@ -61,6 +84,7 @@ fn workshop<'a>(lake: &'a Lake, source: &'a Source) -> Result<Workshop<'a>> {
     let rules = Rules::new(source)?;
     let staged = Folder { store: &lake.tables, path: paths::staged(&source.name), key: rules.indexed_key() };
     Ok(Workshop {
+        keeps_parts: false,
         rules,
         staged,
         quarantine: Folder { store: &lake.tables, path: paths::quarantine(&source.name), key: &[] },

@@ -22,6 +22,8 @@ pub struct Workshop<'a> {
     pub rules: Rules<'a>,
     pub staged: Folder<'a>,
     pub quarantine: Folder<'a>,
+    /// Parts that turn out to be unwanted are left for upkeep.
+    pub keeps_parts: bool,
 }
 
 /// What every segment of one batch shares.

@@ -26,6 +26,9 @@ pub struct Staged {
 
 impl Workshop<'_> {
     pub fn discard(&self, segments: &[Converted]) -> Result<()> {
+        if self.keeps_parts {
+            return Ok(());
+        }
         self.staged.discard(segments.iter().map(|segment| &segment.staged))?;
         self.quarantine.discard(segments.iter().map(|segment| &segment.quarantined))
     }

@@ -173,6 +173,10 @@ pub struct Fold<'b> {
 }
 
 impl Fold<'_> {
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
     pub fn new(state: &SourceState) -> Self {
         Self {
             schema: state.schema.clone(),

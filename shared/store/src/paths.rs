@@ -9,6 +9,9 @@ pub const RECEIPTS: &str = "_receipts";
 /// Under raw: each retraction and restore.
 pub const RETRACTIONS: &str = "_retractions";
 
+/// Plans and results of files that are being staged in pieces.
+pub const WORK: &str = "work";
+
 /// Under raw: a batch's copy. It keeps the end of the file's name, so that a person can find and open it.
 pub fn raw_copy(source: &str, file: &str, arrived_at: Time, batch: &BatchId) -> String {
     let name = file.rsplit('/').next().unwrap_or(file);
