@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchema, Diagnostic, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::functions::math::expr_fn::round;
+use datafusion::functions::expr_fn::{round, to_char};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, cast, try_cast,
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, cast, lit, try_cast,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
@@ -56,7 +56,7 @@ pub(crate) fn coerce(expr: Expr, schema: &DFSchema, reads_text: bool) -> Result<
         for peers in peers(&mut expr) {
             unify(peers, schema, reads_text && compared)?;
         }
-        let expr = keep_exact(expr, schema)?;
+        let expr = adjust(expr, schema)?;
         Ok(Transformed::yes(standard.f_up(expr)?.data))
     });
     coerced.data().map_err(|error| match error.diagnostic().and_then(|diagnostic| diagnostic.span) {
@@ -104,7 +104,8 @@ fn unify(peers: Vec<&mut Expr>, schema: &DFSchema, reads_text: bool) -> Result<(
     Ok(())
 }
 
-fn keep_exact(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+/// Integers do not wrap round, a cast to one rounds, and dates and timestamps behave as in a warehouse.
+fn adjust(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
             if let Some(checked) = functions::checked(*op)
@@ -120,12 +121,17 @@ fn keep_exact(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 **value = round(vec![std::mem::take(value)]);
             }
         }
+        Expr::Cast(Cast { expr: value, field }) if field.data_type().is_string() => {
+            if matches!(value.get_type(schema)?, DataType::Timestamp(..)) {
+                **value = to_char(std::mem::take(value), lit("%Y-%m-%d %H:%M:%S%.f"));
+            }
+        }
         Expr::ScalarFunction(call) if call.name() == "date_trunc" => {
             if let [Expr::Literal(unit, _), value] = &mut call.args[..]
                 && unit.try_as_str().flatten().is_some_and(dates::is_whole_days)
                 && value.get_type(schema)? == DataType::Date32
             {
-                *value = cast(std::mem::take(value), DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None));
+                *value = cast(std::mem::take(value), DataType::Timestamp(TimeUnit::Microsecond, None));
                 return Ok(cast(expr, DataType::Date32));
             }
         }
