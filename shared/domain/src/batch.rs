@@ -115,6 +115,9 @@ impl AddAssign for Counts {
 /// All of a batch's quarantined rows that share a cause.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
+    /// The same in every batch, such as `misfit amount`.
+    #[serde(default)]
+    pub cause: String,
     pub rows: u64,
     pub first_line: u64,
     /// The first row's reason: column, value and remedy.

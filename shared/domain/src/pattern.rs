@@ -114,7 +114,8 @@ fn iso_date(value: &str, format: &str) -> Option<String> {
 /// Whether a landing path is hidden, half-written or a marker, and so never a batch.
 pub fn is_passed_over(file: &str) -> bool {
     let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
-    file.split('/').any(|part| part.starts_with('.') || part == "__MACOSX" || part == "_temporary")
+    let bookkeeping = ["__MACOSX", "_temporary", "_dlt_loads", "_dlt_pipeline_state", "_dlt_version"];
+    file.split('/').any(|part| part.starts_with('.') || bookkeeping.contains(&part))
         || name.starts_with("~$")
         || ["", "_success", "thumbs.db", "desktop.ini"].contains(&name.as_str())
         || [".tmp", ".part", ".partial", ".filepart", ".crdownload", "_$folder$"].iter().any(|end| name.ends_with(end))
@@ -145,6 +146,6 @@ mod tests {
         assert!(
             ["t/.a", "t/~$a.xlsx", "t/a.csv.part", "t/_SUCCESS", "t/", ".git/a.csv"].into_iter().all(is_passed_over)
         );
-        assert!(!is_passed_over("t/_a.csv"));
+        assert!(is_passed_over("t/_dlt_loads/a.jsonl") && !is_passed_over("t/_a.csv"));
     }
 }

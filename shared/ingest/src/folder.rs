@@ -39,11 +39,22 @@ pub struct FolderScan {
 
 /// What a scan last saw of a file.
 #[derive(Serialize, Deserialize)]
-struct Seen {
+pub(crate) struct Seen {
     stamp: String,
     /// Set from when the file is found until its batch is recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     arriving: Option<Time>,
+}
+
+impl Seen {
+    /// Whether the file was taken in as it now is.
+    pub(crate) fn covers(&self, file: &Metadata) -> bool {
+        self.arriving.is_none() && self.stamp == stamp(file)
+    }
+}
+
+pub(crate) fn seen_key(source: &str, file: &str) -> String {
+    format!("{source}/{file}")
 }
 
 struct Found<'a> {
@@ -55,7 +66,7 @@ struct Found<'a> {
 
 impl Found<'_> {
     fn key(&self) -> String {
-        format!("{}/{}", self.source, self.file)
+        seen_key(self.source, &self.file)
     }
 
     fn seen(&self, stamp: String, arriving: Option<Time>) -> Result<Write> {
@@ -126,13 +137,13 @@ pub fn ingest_folder(
     Ok(scan)
 }
 
-fn read_seen(lake: &Lake) -> Result<HashMap<String, Seen>> {
+pub(crate) fn read_seen(lake: &Lake) -> Result<HashMap<String, Seen>> {
     let items = lake.ledger.scan(SEEN, Scan::default())?;
     items.into_iter().map(|item| landfall_store::Record::parse(&item).map(|seen| (item.key, seen.value))).collect()
 }
 
 /// Every file that is not passed over, by its path under landing, in order.
-fn walk(landing: &Path, scan: &mut FolderScan) -> Vec<(String, Metadata)> {
+pub(crate) fn walk(landing: &Path, scan: &mut FolderScan) -> Vec<(String, Metadata)> {
     let name = |path: &Path| path.strip_prefix(landing).unwrap_or(path).to_string_lossy().into_owned();
     let wanted = |entry: &walkdir::DirEntry| entry.depth() == 0 || !is_passed_over(&name(entry.path()));
     let mut files = Vec::new();

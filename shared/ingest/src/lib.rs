@@ -7,9 +7,11 @@ mod copy;
 mod facts;
 mod folder;
 mod large;
+mod survey;
 mod sweep;
 
 pub use bucket::{Counts, Intake, Missed, Taken, missed_files};
 pub use facts::{apply_retraction, restore_receipts, restore_retractions};
 pub use folder::{FolderScan, Settle, ingest_folder};
+pub use survey::{NewFile, Survey, survey_folder};
 pub use sweep::{LandingSweep, Stalled, stalled};

@@ -70,12 +70,10 @@ impl Converted {
         self.counts.quarantined += 1;
         match self.faults.get_mut(&fault.cause) {
             Some(known) => known.rows += 1,
-            None => {
-                drop(self.faults.insert(
-                    fault.cause.clone(),
-                    Fault { rows: 1, first_line: fault.line, reason: fault.reason.clone() },
-                ))
-            }
+            None => drop(self.faults.insert(
+                fault.cause.clone(),
+                Fault { cause: fault.cause.clone(), rows: 1, first_line: fault.line, reason: fault.reason.clone() },
+            )),
         }
     }
 

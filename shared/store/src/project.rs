@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Expect, Lake, Write};
 
+/// The files and folders that a project is read from.
+pub const PROJECT_PATHS: [&str; 5] = [SETTINGS_FILE, "dbt_project.yml", "models", "macros", "tests"];
 const PROJECT: &str = "project";
 const CURRENT: &str = "current";
 
@@ -21,7 +23,7 @@ pub struct Deployed {
 /// Reads the settings, models, macros and tests in `root`, and checks the settings.
 pub fn read_project(root: &Path) -> Result<Project> {
     let mut files = BTreeMap::new();
-    for top in [SETTINGS_FILE, "dbt_project.yml", "models", "macros", "tests"].map(|name| root.join(name)) {
+    for top in PROJECT_PATHS.map(|name| root.join(name)) {
         let visible = |entry: &walkdir::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
         let walk =
             top.exists().then(|| walkdir::WalkDir::new(&top).follow_links(true).into_iter().filter_entry(visible));

@@ -143,5 +143,11 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
 
 /// The JSON Schema of landfall.yml.
 pub fn json_schema() -> serde_json::Value {
-    schemars::schema_for!(Settings).to_value()
+    let mut schema = schemars::schema_for!(Settings).to_value();
+    // schemars leaves out serde's aliases, which an editor would then mark as mistakes.
+    let source = &mut schema["$defs"]["Source"]["properties"];
+    for (alias, setting) in [("timestamp_column", "revision"), ("deduplication_strategy", "strategy")] {
+        source[alias] = source[setting].clone();
+    }
+    schema
 }
