@@ -69,7 +69,11 @@ pub(crate) fn coerce(expr: Expr, schema: &DFSchema, reads_text: bool) -> Result<
 fn peers(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
     use Operator::*;
     match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom, right }) => {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
+            right,
+        }) => {
             vec![vec![left, right]]
         }
         Expr::Between(between) => vec![vec![&mut between.expr, &mut between.low, &mut between.high]],
@@ -115,7 +119,9 @@ fn adjust(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 return Ok(checked.call(vec![std::mem::take(left), std::mem::take(right)]));
             }
         }
-        Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) if field.data_type().is_integer() => {
+        Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })
+            if field.data_type().is_integer() =>
+        {
             let kind = value.get_type(schema)?;
             if kind.is_floating() || matches!(kind, DataType::Decimal128(_, 1..)) {
                 **value = round(vec![std::mem::take(value)]);
@@ -146,12 +152,13 @@ fn prefer_floats(sides: &mut [Arc<LogicalPlan>]) -> Result<()> {
     let width = sides[0].schema().fields().len();
     let floats: Vec<bool> = (0..width).map(|place| sides.iter().any(|side| is_float(side, place))).collect();
     for side in sides.iter_mut().filter(|_| floats.contains(&true)) {
-        let columns = side.schema().iter().zip(&floats).map(|((table, field), &float)| match Expr::from((table, field)) {
-            column if float && field.data_type().is_decimal() => {
-                cast(column, DataType::Float64).alias_qualified(table.cloned(), field.name())
-            }
-            column => column,
-        });
+        let columns =
+            side.schema().iter().zip(&floats).map(|((table, field), &float)| match Expr::from((table, field)) {
+                column if float && field.data_type().is_decimal() => {
+                    cast(column, DataType::Float64).alias_qualified(table.cloned(), field.name())
+                }
+                column => column,
+            });
         *side = Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), side.clone())?));
     }
     Ok(())

@@ -65,7 +65,8 @@ impl Condition {
         let columns = Arc::new(Schema::new(fields));
         let plan = || -> Result<_, SqlError> {
             let schema = Arc::new(DFSchema::try_from(columns.clone())?);
-            let expr = SqlToRel::new(&Scope::default()).sql_to_expr(self.expr.clone(), &schema, &mut PlannerContext::new())?;
+            let expr =
+                SqlToRel::new(&Scope::default()).sql_to_expr(self.expr.clone(), &schema, &mut PlannerContext::new())?;
             let expr = coerce::coerce(expr, &schema, true)?;
             let kind = expr.get_type(schema.as_ref())?;
             if !matches!(kind, DataType::Boolean | DataType::Null) {
@@ -94,7 +95,9 @@ fn admit(expr: &mut Expr, columns: &mut Vec<String>) -> ControlFlow<String> {
                 Some(_) => ControlFlow::Break(format!(
                     "{name} changes from run to run, and a table may depend only on its files and settings. Use it in a model"
                 )),
-                None if AGGREGATE.contains_key(&name) => ControlFlow::Break(format!("{name} needs more than one row. Use it in a test")),
+                None if AGGREGATE.contains_key(&name) => {
+                    ControlFlow::Break(format!("{name} needs more than one row. Use it in a test"))
+                }
                 None => ControlFlow::Break(format!("there is no function {name}")),
             };
         }
@@ -159,7 +162,9 @@ mod tests {
 
     #[test]
     fn what_does_not_follow_from_the_row_is_refused() {
-        for sql in ["a >", "a b", "nope(a)", "a < now()", "a < CURRENT_DATE", "random() < 1", "sum(a) > 0", "a IN (SELECT 1)"] {
+        for sql in
+            ["a >", "a b", "nope(a)", "a < now()", "a < CURRENT_DATE", "random() < 1", "sum(a) > 0", "a IN (SELECT 1)"]
+        {
             assert_eq!(Condition::parse(sql).unwrap_err().kind, ErrorKind::Settings, "{sql}");
         }
     }

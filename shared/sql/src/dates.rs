@@ -50,7 +50,8 @@ pub(crate) fn is_whole_days(word: &str) -> bool {
 
 pub(crate) fn functions() -> Vec<Arc<ScalarUDF>> {
     fn is_instant(kind: &DataType) -> bool {
-        matches!(kind, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) | DataType::Null) || kind.is_string()
+        matches!(kind, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) | DataType::Null)
+            || kind.is_string()
     }
     fn plain(kind: &DataType) -> DataType {
         if *kind == DataType::Date32 { DataType::Date32 } else { timestamp_type() }
@@ -80,7 +81,9 @@ pub(crate) fn functions() -> Vec<Arc<ScalarUDF>> {
 fn unit(call: &ScalarFunctionArgs) -> Result<Unit> {
     let ColumnarValue::Scalar(given) = &call.args[0] else { return exec_err!("the unit of time must be a constant") };
     let word = given.try_as_str().flatten().unwrap_or_default();
-    find(word).map(|(_, unit)| *unit).ok_or_else(|| exec_datafusion_err!("`{word}` is not a unit of time, such as 'day'"))
+    find(word)
+        .map(|(_, unit)| *unit)
+        .ok_or_else(|| exec_datafusion_err!("`{word}` is not a unit of time, such as 'day'"))
 }
 
 /// An argument as plain numbers: dates and timestamps in microseconds.

@@ -33,8 +33,9 @@ use crate::{Fault, Relation, SqlError, Statement};
 /// Fewer rows than this are not worth sharing between cores, and so they also keep their order.
 const PARALLEL_ROWS: u64 = 50_000;
 
-static RUNTIME: LazyLock<landfall_domain::Result<Runtime>> =
-    LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().enable_time().build().context("starting the SQL engine"));
+static RUNTIME: LazyLock<landfall_domain::Result<Runtime>> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread().enable_time().build().context("starting the SQL engine")
+});
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
@@ -100,7 +101,10 @@ impl Engine {
     /// `tables` has a relation for each of [`Statement::tables`], in order.
     pub fn plan(&self, statement: &Statement, tables: Vec<Relation>) -> Result<Plan, SqlError> {
         let names = statement.tables.iter().map(|table| table.reference.clone());
-        let scope = Scope { tables: names.zip(tables.into_iter().map(|table| table.0)).collect(), session: Some(&self.session) };
+        let scope = Scope {
+            tables: names.zip(tables.into_iter().map(|table| table.0)).collect(),
+            session: Some(&self.session),
+        };
         let plan = SqlToRel::new(&scope).sql_statement_to_plan(statement.ast.clone())?;
         let reading = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         reading.verify_plan(&plan).map_err(|_| only_reading())?;
@@ -133,7 +137,9 @@ impl Engine {
             std::thread::scope(|scope| {
                 let others: Vec<_> = shares.into_iter().map(|share| scope.spawn(|| consume(share))).collect();
                 let own = own.map(&consume);
-                let joined = others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+                let joined = others
+                    .into_iter()
+                    .map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
                 joined.chain(own).collect()
             })
         })
@@ -157,7 +163,9 @@ impl Engine {
             run(self.runtime.block_on(session.create_physical_plan(&plan.0))?, &session)
         };
         match attempt(false) {
-            Err(error) if error.fault == Fault::TooLarge && self.limits.deadline.is_none_or(|end| now() < end) => attempt(true),
+            Err(error) if error.fault == Fault::TooLarge && self.limits.deadline.is_none_or(|end| now() < end) => {
+                attempt(true)
+            }
             done => done,
         }
     }
@@ -166,10 +174,19 @@ impl Engine {
         &self,
         physical: Arc<dyn ExecutionPlan>,
         session: &SessionState,
-        execute: fn(Arc<dyn ExecutionPlan>, Arc<datafusion::execution::TaskContext>) -> datafusion::common::Result<Vec<SendableRecordBatchStream>>,
+        execute: fn(
+            Arc<dyn ExecutionPlan>,
+            Arc<datafusion::execution::TaskContext>,
+        ) -> datafusion::common::Result<Vec<SendableRecordBatchStream>>,
     ) -> Result<Vec<Rows>, SqlError> {
         let (schema, _inside) = (plain(&physical.schema()), self.runtime.enter());
-        let rows = |stream| Rows { schema: schema.clone(), first: None, stream: Some(stream), runtime: self.runtime, deadline: self.limits.deadline };
+        let rows = |stream| Rows {
+            schema: schema.clone(),
+            first: None,
+            stream: Some(stream),
+            runtime: self.runtime,
+            deadline: self.limits.deadline,
+        };
         Ok(execute(physical, session.task_ctx())?.into_iter().map(rows).collect())
     }
 }
@@ -196,7 +213,9 @@ impl Rows {
         let Some(stream) = &mut self.stream else { return Ok(None) };
         let late = || SqlError { fault: Fault::TooLarge, ..SqlError::new("it needs more time than it may take") };
         let next = match self.deadline.map(|end| (end - now()).to_std()) {
-            Some(Ok(left)) => self.runtime.block_on(async { tokio::time::timeout(left, stream.next()).await }).map_err(|_| late())?,
+            Some(Ok(left)) => {
+                self.runtime.block_on(async { tokio::time::timeout(left, stream.next()).await }).map_err(|_| late())?
+            }
             Some(Err(_)) => return Err(late()),
             None => self.runtime.block_on(stream.next()),
         };

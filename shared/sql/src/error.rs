@@ -111,7 +111,10 @@ fn unknown_column(name: &str, known: &[&str]) -> String {
         _ if known.is_empty() => format!("there is no column `{name}`"),
         _ => {
             let more = if known.len() > LISTED { ", ..." } else { "" };
-            format!("there is no column `{name}`. The columns are {}{more}", known[..known.len().min(LISTED)].join(", "))
+            format!(
+                "there is no column `{name}`. The columns are {}{more}",
+                known[..known.len().min(LISTED)].join(", ")
+            )
         }
     }
 }

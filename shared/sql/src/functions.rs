@@ -110,8 +110,12 @@ pub(crate) fn checked(operator: Operator) -> Option<Arc<ScalarUDF>> {
     let wide: Typing = |_| Some((vec![DataType::Int64; 2], DataType::Int64));
     Some(match operator {
         Operator::Plus => scalar("add", "integers", wide, |call| apply(&call.args[0], &call.args[1], numeric::add)),
-        Operator::Minus => scalar("subtract", "integers", wide, |call| apply(&call.args[0], &call.args[1], numeric::sub)),
-        Operator::Multiply => scalar("multiply", "integers", wide, |call| apply(&call.args[0], &call.args[1], numeric::mul)),
+        Operator::Minus => {
+            scalar("subtract", "integers", wide, |call| apply(&call.args[0], &call.args[1], numeric::sub))
+        }
+        Operator::Multiply => {
+            scalar("multiply", "integers", wide, |call| apply(&call.args[0], &call.args[1], numeric::mul))
+        }
         _ => return None,
     })
 }

@@ -53,7 +53,8 @@ impl ContextProvider for Scope<'_> {
     }
 
     fn get_table_function_source(&self, name: &str, arguments: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
-        let function = SessionStateDefaults::default_table_functions().into_iter().find(|function| function.name() == name);
+        let function =
+            SessionStateDefaults::default_table_functions().into_iter().find(|function| function.name() == name);
         let (Some(function), Some(session)) = (function, self.session) else {
             return plan_err!("there is no table function {name}. SQL reads only the lake's tables");
         };
@@ -124,10 +125,16 @@ struct Habits;
 impl ExprPlanner for Habits {
     /// `/` divides doubles, and `//` divides integers.
     fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        let both = |test: fn(&DataType) -> bool| [&raw.left, &raw.right].iter().all(|side| side.get_type(schema).ok().is_none_or(|kind| test(&kind)));
+        let both = |test: fn(&DataType) -> bool| {
+            [&raw.left, &raw.right].iter().all(|side| side.get_type(schema).ok().is_none_or(|kind| test(&kind)))
+        };
         Ok(match raw.op {
-            BinaryOperator::DuckIntegerDivide if both(DataType::is_integer) => PlannerResult::Planned(raw.left / raw.right),
-            BinaryOperator::Divide | BinaryOperator::DuckIntegerDivide if both(|kind| kind.is_numeric() || kind.is_null()) => {
+            BinaryOperator::DuckIntegerDivide if both(DataType::is_integer) => {
+                PlannerResult::Planned(raw.left / raw.right)
+            }
+            BinaryOperator::Divide | BinaryOperator::DuckIntegerDivide
+                if both(|kind| kind.is_numeric() || kind.is_null()) =>
+            {
                 PlannerResult::Planned(cast(raw.left, DataType::Float64) / cast(raw.right, DataType::Float64))
             }
             _ => PlannerResult::Original(raw),
@@ -149,7 +156,9 @@ impl TypePlanner for Habits {
                 ("timestamp_tz" | "timestamp_ltz", _) => timestamp_type(),
                 ("number", sizes) => {
                     let size = |place: usize, default: u8| sizes.get(place).map_or(Ok(default), |size| size.parse());
-                    let (Ok(precision @ 1..=38), Ok(scale @ 0..=38)) = (size(0, 38), size(1, 0)) else { return Ok(None) };
+                    let (Ok(precision @ 1..=38), Ok(scale @ 0..=38)) = (size(0, 38), size(1, 0)) else {
+                        return Ok(None);
+                    };
                     DataType::Decimal128(precision, scale as i8)
                 }
                 _ => return Ok(None),

@@ -81,7 +81,8 @@ impl Plan {
         for (file, overlaps) in old.files.iter().zip(overlaps) {
             if overlaps || u64::from(file.rows()) < FEW_ROWS { &mut reread } else { &mut kept }.push(file.clone());
         }
-        let scan = LogicalPlanBuilder::scan("old", provider_as_source(Relation::files(model, &old.schema, &reread).0), None)?;
+        let scan =
+            LogicalPlanBuilder::scan("old", provider_as_source(Relation::files(model, &old.schema, &reread).0), None)?;
         let rest = scan.filter(range.holds(column).is_not_true())?.build()?;
         Ok(Regrouped { plans: vec![Plan(rest), Plan(fresh)], kept })
     }
@@ -94,8 +95,11 @@ fn rows<'a>(files: impl Iterator<Item = &'a DataFile>) -> u64 {
 /// The table's column that a node's column repeats, if exactly one grouping by it lies on the way.
 fn origin(node: &LogicalPlan, place: usize, grouped: bool) -> Option<String> {
     let unsettled = |expr: &Expr| {
-        let subquery = |expr: &Expr| matches!(expr, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_));
-        expr.is_volatile() || expr.exists(|expr| Ok(subquery(expr) || matches!(expr, Expr::GroupingSet(_)))).unwrap_or(true)
+        let subquery = |expr: &Expr| {
+            matches!(expr, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
+        };
+        expr.is_volatile()
+            || expr.exists(|expr| Ok(subquery(expr) || matches!(expr, Expr::GroupingSet(_)))).unwrap_or(true)
     };
     if node.expressions().iter().any(unsettled) {
         return None;
@@ -108,7 +112,9 @@ fn origin(node: &LogicalPlan, place: usize, grouped: bool) -> Option<String> {
         LogicalPlan::Filter(filter) => origin(&filter.input, place, grouped),
         LogicalPlan::SubqueryAlias(alias) => origin(&alias.input, place, grouped),
         LogicalPlan::Projection(projection) => through(&projection.expr[place], &projection.input, grouped),
-        LogicalPlan::Aggregate(aggregate) if !grouped => through(aggregate.group_expr.get(place)?, &aggregate.input, true),
+        LogicalPlan::Aggregate(aggregate) if !grouped => {
+            through(aggregate.group_expr.get(place)?, &aggregate.input, true)
+        }
         _ => None,
     }
 }
@@ -121,7 +127,9 @@ struct Range {
 
 impl Range {
     fn holds(&self, column: Expr) -> Expr {
-        let within = |(low, high): (ScalarValue, ScalarValue)| column.clone().gt_eq(lit(low)).and(column.clone().lt_eq(lit(high)));
+        let within = |(low, high): (ScalarValue, ScalarValue)| {
+            column.clone().gt_eq(lit(low)).and(column.clone().lt_eq(lit(high)))
+        };
         let cases = self.ends.clone().map(within).into_iter().chain(self.nulls.then(|| column.clone().is_null()));
         cases.reduce(Expr::or).unwrap_or(lit(false))
     }
@@ -130,7 +138,8 @@ impl Range {
 impl Change<'_> {
     /// Each file that differs, with its other version if both versions of the table hold it.
     fn touched(&self) -> Vec<(&DataFile, Option<&DataFile>)> {
-        let mut before: HashMap<&str, &DataFile> = self.before.files.iter().map(|file| (&file.path[..], file)).collect();
+        let mut before: HashMap<&str, &DataFile> =
+            self.before.files.iter().map(|file| (&file.path[..], file)).collect();
         let paired = self.after.files.iter().map(|file| (file, before.remove(&file.path[..])));
         let mut touched: Vec<_> = paired.filter(|(file, other)| Some(*file) != *other).collect();
         touched.extend(before.into_values().map(|file| (file, None)));
@@ -139,7 +148,8 @@ impl Change<'_> {
 
     fn range(&self, touched: &[(&DataFile, Option<&DataFile>)], field: &Field) -> Result<Range, SqlError> {
         let schema = Schema::new(vec![field.clone()]).into();
-        let (mut low, mut high) = (MinAccumulator::try_new(field.data_type())?, MaxAccumulator::try_new(field.data_type())?);
+        let (mut low, mut high) =
+            (MinAccumulator::try_new(field.data_type())?, MaxAccumulator::try_new(field.data_type())?);
         let mut nulls = false;
         for (file, other) in touched {
             let dead = self.table.dead_rows(file)?;

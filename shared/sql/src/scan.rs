@@ -66,7 +66,9 @@ impl Piece {
     /// Blocks. Only a stream's batches block again.
     fn open(&self, schema: SchemaRef, filter: Option<&Filter>) -> Result<Batches> {
         let (part, rows) = match self {
-            Self::File(table, file) => (table.open(file), Arc::new(Rows::Except(table.dead_rows(file).map_err(external)?))),
+            Self::File(table, file) => {
+                (table.open(file), Arc::new(Rows::Except(table.dead_rows(file).map_err(external)?)))
+            }
             Self::Part(open, rows) => (open(), rows.clone()),
             Self::Stream(open) => {
                 let mut batches = open().map_err(external)?;
@@ -97,7 +99,12 @@ impl Filter {
                 use Operator::*;
                 !matches!(binary.op, And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
             }
-            Expr::Column(_) | Expr::Literal(..) | Expr::Not(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::InList(_) => false,
+            Expr::Column(_)
+            | Expr::Literal(..)
+            | Expr::Not(_)
+            | Expr::IsNull(_)
+            | Expr::IsNotNull(_)
+            | Expr::InList(_) => false,
             _ => true,
         };
         !expr.exists(|expr| Ok(risky(expr))).unwrap_or(true)
@@ -108,7 +115,10 @@ impl Filter {
         let used = expr.column_refs().into_iter().map(|column| schema.field_with_name(column.name()).cloned());
         let columns = Arc::new(Schema::new(used.collect::<Result<Vec<_>, _>>()?));
         let input = DFSchema::try_from(columns.clone())?;
-        Ok(Self { expr: create_physical_expr(&expr, &input, &ExecutionProps::new(), &PhysicalPlanningContext::default())?, columns })
+        Ok(Self {
+            expr: create_physical_expr(&expr, &input, &ExecutionProps::new(), &PhysicalPlanningContext::default())?,
+            columns,
+        })
     }
 
     fn marks(&self, part: &Part) -> Result<BooleanBuffer> {
@@ -124,12 +134,17 @@ impl Filter {
 
     /// For each file, whether its statistics leave room for a row that passes.
     pub fn may_pass(&self, files: &[&DataFile]) -> Result<Vec<bool>> {
-        let Some(pruning) = PruningPredicateBuilder::new().with_file_schema(self.columns.clone()).build(self.expr.clone()) else {
+        let Some(pruning) =
+            PruningPredicateBuilder::new().with_file_schema(self.columns.clone()).build(self.expr.clone())
+        else {
             return Ok(vec![true; files.len()]);
         };
-        let column = |field: &Arc<arrow::datatypes::Field>| Ok((field.name().clone(), bounds(files.iter().copied(), field).map_err(external)?));
+        let column = |field: &Arc<arrow::datatypes::Field>| {
+            Ok((field.name().clone(), bounds(files.iter().copied(), field).map_err(external)?))
+        };
         let columns = self.columns.fields().iter().map(column).collect::<Result<_>>()?;
-        pruning.prune(&FileStatistics { columns, rows: files.iter().map(|file| Some(u64::from(file.rows()))).collect() })
+        pruning
+            .prune(&FileStatistics { columns, rows: files.iter().map(|file| Some(u64::from(file.rows()))).collect() })
     }
 }
 
@@ -208,13 +223,15 @@ impl TableProvider for Scan {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let schema = projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
+        let schema =
+            projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
         let filter = conjunction(filters.iter().cloned()).map(|expr| Filter::new(expr, &self.schema)).transpose()?;
         let wanted = match (&filter, self.pieces.iter().map(Piece::file).collect::<Option<Vec<_>>>()) {
             (Some(filter), Some(files)) if files.len() > 1 => filter.may_pass(&files)?,
             _ => vec![true; self.pieces.len()],
         };
-        let pieces: Vec<&Piece> = self.pieces.iter().zip(wanted).filter(|(_, wanted)| *wanted).map(|(piece, _)| piece).collect();
+        let pieces: Vec<&Piece> =
+            self.pieces.iter().zip(wanted).filter(|(_, wanted)| *wanted).map(|(piece, _)| piece).collect();
         let mut shares = vec![(0, Vec::new()); session.config().target_partitions().min(pieces.len()).max(1)];
         for piece in pieces {
             if let Some((rows, share)) = shares.iter_mut().min_by_key(|(rows, _)| *rows) {
@@ -282,7 +299,10 @@ impl DataSource for Reader {
         Ok(None)
     }
 
-    fn apply_expressions(&self, _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 }

@@ -10,10 +10,7 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::{
     self, DescribeAlias, Expr, Ident, ObjectName, SelectItem, SetExpr, Spanned, TableFactor, Visit, Visitor,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::Location;
 
 use crate::{SqlError, habits};
 
@@ -68,9 +65,11 @@ impl Statement {
             ast::Statement::ExplainTable { table_name, .. } => {
                 (Purpose::Describe, habits::parser(&format!("SELECT * FROM {table_name}"))?.parse_statement()?)
             }
-            ast::Statement::Explain { describe_alias: DescribeAlias::Describe | DescribeAlias::Desc, statement, .. } => {
-                (Purpose::Describe, *statement)
-            }
+            ast::Statement::Explain {
+                describe_alias: DescribeAlias::Describe | DescribeAlias::Desc,
+                statement,
+                ..
+            } => (Purpose::Describe, *statement),
             ast::Statement::Explain { .. } => (Purpose::Explain, written),
             _ => (Purpose::Query, written),
         };
@@ -82,7 +81,12 @@ impl Statement {
             ast::Statement::ShowTables { .. } if purpose == Purpose::ShowTables => {
                 return Ok(Self { purpose, tables: Vec::new(), clock: ClockUse::None, ast });
             }
-            ast::Statement::Query(query) if !matches!(*query.body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_)) => {
+            ast::Statement::Query(query)
+                if !matches!(
+                    *query.body,
+                    SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_)
+                ) =>
+            {
                 name_columns(&mut query.body);
             }
             _ => return Err(only_reading()),
@@ -166,40 +170,6 @@ impl Visitor for Seen {
     }
 }
 
-/// Replaces the dotted names for which `rename` has an answer, and leaves the rest of the SQL as it is typed. It
-/// needs no parser, so it suits any dialect. A table with no alias keeps its old name as one.
-pub fn rename_tables(sql: &str, mut rename: impl FnMut(&[String]) -> Option<String>) -> Result<String, SqlError> {
-    let tokens = Tokenizer::new(&GenericDialect, sql).with_unescape(false).tokenize().map_err(ParserError::from)?;
-    let (mut renamed, mut rest) = (String::new(), &tokens[..]);
-    while !rest.is_empty() {
-        let mut length = 1;
-        while let [Token::Word(_), Token::Period, Token::Word(_), ..] = &rest[length - 1..] {
-            length += 2;
-        }
-        let (name, after) = rest.split_at(length);
-        let part = |token: &Token| match token {
-            Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
-            Token::Word(word) => Some(word.value.to_lowercase()),
-            _ => None,
-        };
-        let parts: Vec<String> = name.iter().filter_map(part).collect();
-        match (parts.len() > 1).then(|| rename(&parts)).flatten() {
-            Some(new) => {
-                renamed += &new;
-                let next = after.iter().find(|token| !matches!(token, Token::Whitespace(_)));
-                let joins = [Keyword::ON, Keyword::USING];
-                let is_alias = |keyword| !RESERVED_FOR_TABLE_ALIAS.contains(keyword) && !joins.contains(keyword);
-                if !matches!(next, Some(Token::Word(word)) if is_alias(&word.keyword)) {
-                    renamed += &format!(" AS {}", name[length - 1]);
-                }
-            }
-            None => renamed.extend(name.iter().map(Token::to_string)),
-        }
-        rest = after;
-    }
-    Ok(renamed)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -211,12 +181,5 @@ mod tests {
         let names: Vec<_> = statement.tables.iter().map(|table| table.parts.join(".")).collect();
         assert_eq!((names, statement.clock), (vec!["y".to_owned(), "marts.x".to_owned()], ClockUse::Date));
         assert_eq!(statement.tables[1].place, Some((2, 52)));
-    }
-
-    #[test]
-    fn renaming_leaves_text_and_aliases_alone() {
-        let sql = "SELECT 'it''s a.b', x -> x FROM a.b -- a.b\nJOIN \"a\".b t ON t.b";
-        let renamed = rename_tables(sql, |parts| (parts == ["a", "b"]).then(|| "p".into())).unwrap();
-        assert_eq!(renamed, "SELECT 'it''s a.b', x -> x FROM p AS b -- a.b\nJOIN p t ON t.b");
     }
 }

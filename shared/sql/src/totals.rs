@@ -21,7 +21,8 @@ use landfall_domain::limits::DIGITS;
 const BITS: DataType = Decimal128Type::DEFAULT_TYPE;
 
 pub(crate) fn functions() -> [Arc<AggregateUDF>; 3] {
-    ["sum", "avg", "mean"].map(|name| Arc::new(Total { name, signature: Signature::user_defined(Volatility::Immutable) }.into()))
+    ["sum", "avg", "mean"]
+        .map(|name| Arc::new(Total { name, signature: Signature::user_defined(Volatility::Immutable) }.into()))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -168,7 +169,8 @@ impl Groups {
         let divisors = counts.iter().map(|&count| if self.mean { count.max(1) } else { 1 });
         match self.output {
             DataType::Float64 => {
-                let unit = if let DataType::Decimal128(_, scale) = self.input { 10_f64.powi(scale.into()) } else { 1.0 };
+                let unit =
+                    if let DataType::Decimal128(_, scale) = self.input { 10_f64.powi(scale.into()) } else { 1.0 };
                 let float = |bits: i128| match unpack(bits) {
                     _ if self.input != DataType::Float64 => bits as f64,
                     (sum, error) if sum.is_finite() => sum + error,
@@ -199,12 +201,19 @@ impl Groups {
 
 /// The rows that have a value and pass the aggregate's FILTER.
 fn wanted(values: &ArrayRef, filter: Option<&BooleanArray>) -> Option<NullBuffer> {
-    let passed = |filter: &BooleanArray| if filter.nulls().is_some() { prep_null_mask_filter(filter) } else { filter.clone() };
+    let passed =
+        |filter: &BooleanArray| if filter.nulls().is_some() { prep_null_mask_filter(filter) } else { filter.clone() };
     NullBuffer::union(values.nulls(), filter.map(|filter| NullBuffer::new(passed(filter).values().clone())).as_ref())
 }
 
 impl GroupsAccumulator for Groups {
-    fn update_batch(&mut self, values: &[ArrayRef], group_of: &[usize], filter: Option<&BooleanArray>, groups: usize) -> Result<()> {
+    fn update_batch(
+        &mut self,
+        values: &[ArrayRef],
+        group_of: &[usize],
+        filter: Option<&BooleanArray>,
+        groups: usize,
+    ) -> Result<()> {
         let wanted = wanted(&values[0], filter);
         match values[0].as_primitive_opt::<Int64Type>() {
             Some(integers) => self.add_values((integers.values(), i128::from), wanted, group_of, groups),

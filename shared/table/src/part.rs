@@ -84,6 +84,10 @@ impl Part {
         self.footer.metadata().file_metadata().num_rows() as u32
     }
 
+    pub fn schema(&self) -> &SchemaRef {
+        self.footer.schema()
+    }
+
     /// Whether a table with this schema can adopt the part as it is.
     pub fn fits(&self, schema: &Schema) -> bool {
         let fits = |own: &Arc<Field>| {
