@@ -46,17 +46,7 @@ impl Filter {
 
     /// The rows whose hashes may be here.
     fn rows(&self, index: &KeyIndex) -> RoaringBitmap {
-        let word = |first: usize| {
-            index
-                .hashes()
-                .skip(first)
-                .take(64)
-                .enumerate()
-                .fold(0_u64, |word, (bit, hash)| word | u64::from(self.has(hash)) << bit)
-        };
-        let words: Vec<[u8; 8]> =
-            (0..index.hashes().len()).step_by(64).map(|first| word(first).to_le_bytes()).collect();
-        RoaringBitmap::from_lsb0_bytes(0, words.as_flattened())
+        index.rows_where(|hash| self.has(hash))
     }
 }
 
@@ -91,7 +81,7 @@ pub fn find(
         if !rows.is_empty() {
             rows -= reader.dead(contender)?;
         }
-        rows.iter().filter_map(|row| index.hashes().nth(row as usize)).for_each(|hash| _ = contested.insert(hash));
+        rows.iter().for_each(|row| _ = contested.insert(index.hash(row)));
         Ok(rows)
     };
     let mut found =

@@ -27,6 +27,8 @@ pub struct Crew<'a> {
     pub room: AtomicIsize,
     /// Segments handed to another thread and not yet done.
     pub queued: AtomicUsize,
+    /// Threads that are cutting a file. Segments are queued only for the other cores.
+    pub readers: AtomicUsize,
 }
 
 /// Each segment's result, by its place in the file.
@@ -93,7 +95,8 @@ impl Crew<'_> {
         };
         let mut count = 0;
         let read = rayon::in_place_scope(|scope| {
-            landfall_formats::read(self.raw, job.receipt, self.shop.rules.source, options, &mut |segment| {
+            self.readers.fetch_add(1, Ordering::Relaxed);
+            let read = landfall_formats::read(self.raw, job.receipt, self.shop.rules.source, options, &mut |segment| {
                 if results.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|(_, result)| result.is_err()) {
                     return Err(ReadError::Rejected(String::new()));
                 }
@@ -103,7 +106,10 @@ impl Crew<'_> {
                     self.progress.advance(segment.start.offset - std::mem::replace(reported, segment.start.offset));
                 }
                 if segments.contains_key(&index) {
-                } else if small || self.queued.load(Ordering::Relaxed) >= cores() {
+                } else if small
+                    || self.queued.load(Ordering::Relaxed)
+                        >= 2 * cores().saturating_sub(self.readers.load(Ordering::Relaxed))
+                {
                     convert(index, segment);
                 } else {
                     self.queued.fetch_add(1, Ordering::Relaxed);
@@ -113,7 +119,9 @@ impl Crew<'_> {
                     });
                 }
                 Ok(())
-            })
+            });
+            self.readers.fetch_sub(1, Ordering::Relaxed);
+            read
         });
         // The fault nearest the file's start is the one reported, however the threads ran.
         let (mut results, mut first_error) = (results.into_inner().unwrap_or_else(PoisonError::into_inner), None);

@@ -44,7 +44,14 @@ impl<'a> Wave<'a> {
     pub fn new(lake: &'a Lake, shop: &'a Workshop<'a>, progress: &'a dyn Progress) -> Self {
         Self {
             lake,
-            crew: Crew { shop, raw: &lake.raw, progress, room: AtomicIsize::new(ROOM), queued: AtomicUsize::new(0) },
+            crew: Crew {
+                shop,
+                raw: &lake.raw,
+                progress,
+                room: AtomicIsize::new(ROOM),
+                queued: AtomicUsize::new(0),
+                readers: AtomicUsize::new(0),
+            },
         }
     }
 

@@ -23,6 +23,20 @@ impl KeyIndex {
         self.hashes.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes))
     }
 
+    pub fn hash(&self, row: u32) -> u32 {
+        u32::from_le_bytes(self.hashes.as_chunks().0[row as usize])
+    }
+
+    /// The rows whose hashes pass a test.
+    pub fn rows_where(&self, passes: impl Fn(u32) -> bool) -> RoaringBitmap {
+        let word = |hashes: &[[u8; 4]]| {
+            hashes.iter().rfold(0_u64, |word, hash| word << 1 | u64::from(passes(u32::from_le_bytes(*hash))))
+        };
+        let words: Vec<[u8; 8]> =
+            self.hashes.as_chunks().0.chunks(64).map(|hashes| word(hashes).to_le_bytes()).collect();
+        RoaringBitmap::from_lsb0_bytes(0, words.as_flattened())
+    }
+
     pub(crate) fn encode(hashes: &[u32], deletes: &RoaringBitmap) -> Result<Vec<u8>> {
         let mut content = hashes.iter().map(|hash| hash.to_le_bytes()).collect::<Vec<_>>().into_flattened();
         deletes.serialize_into(&mut content).context("writing a key index")?;

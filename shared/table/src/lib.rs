@@ -7,6 +7,7 @@ mod actions;
 mod checkpoint;
 mod keys;
 mod log;
+mod pages;
 mod part;
 mod stats;
 mod types;

@@ -1,21 +1,23 @@
 //! Writes rows as Parquet parts. A part is one row group, small enough to build in memory.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use bytes::Bytes;
 use landfall_domain::{Context, Result, now};
 use landfall_store::unique;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression, Encoding};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
+use parquet::file::writer::SerializedFileWriter;
 use roaring::RoaringBitmap;
 
+use crate::pages::Chunk;
 use crate::{DataFile, KeyIndex, Table, conform, key_hashes, stats};
 
 /// A table's writer starts a new file after this many rows or encoded bytes.
@@ -26,7 +28,7 @@ pub struct PartWriter {
     /// Without the columns that have no type yet.
     schema: SchemaRef,
     key: Vec<String>,
-    writer: Option<ArrowWriter<Vec<u8>>>,
+    group: Option<RowGroup>,
     rows: u32,
     hashes: Vec<u32>,
     deletes: RoaringBitmap,
@@ -43,7 +45,7 @@ impl PartWriter {
     pub fn new(schema: &Schema, key: &[String]) -> Self {
         let typed = schema.fields().iter().filter(|field| *field.data_type() != DataType::Null);
         let schema = Arc::new(Schema::new(typed.cloned().collect::<Vec<_>>()));
-        Self { schema, key: key.to_vec(), writer: None, rows: 0, hashes: Vec::new(), deletes: RoaringBitmap::new() }
+        Self { schema, key: key.to_vec(), group: None, rows: 0, hashes: Vec::new(), deletes: RoaringBitmap::new() }
     }
 
     pub fn rows(&self) -> u32 {
@@ -51,7 +53,7 @@ impl PartWriter {
     }
 
     pub fn bytes(&self) -> usize {
-        self.writer.as_ref().map_or(0, ArrowWriter::in_progress_size)
+        self.group.as_ref().map_or(0, RowGroup::bytes)
     }
 
     /// Appends rows, whose columns are matched by name. `deletes` are the batch's rows that delete their key.
@@ -64,29 +66,23 @@ impl PartWriter {
             self.hashes.extend(key_hashes(&batch, &self.key)?);
             self.deletes.extend(deletes.iter().map(|row| self.rows + row));
         }
-        let writer = match &mut self.writer {
-            Some(writer) => writer,
-            none => {
-                let options =
-                    ArrowWriterOptions::new().with_properties(properties(&batch)).with_skip_arrow_metadata(true);
-                none.insert(
-                    ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)
-                        .context("writing Parquet")?,
-                )
-            }
+        let group = match &mut self.group {
+            Some(group) => group,
+            none => none.insert(RowGroup::new(&self.schema).context("writing Parquet")?),
         };
         self.rows += batch.num_rows() as u32;
-        writer.write(&batch).context("writing Parquet")
+        group.push(&batch).context("writing Parquet")
     }
 
     /// `None` if there were no rows.
     pub fn finish(self) -> Result<Option<Encoded>> {
-        let Some(mut writer) = self.writer else { return Ok(None) };
-        writer.flush().context("writing Parquet")?;
+        let Some(group) = self.group else { return Ok(None) };
+        let index = (!self.key.is_empty()).then(|| KeyIndex::encode(&self.hashes, &self.deletes)).transpose()?;
+        let mut writer = group.close(index.as_ref().map_or(0, Vec::len)).context("writing Parquet")?;
         let mut key_range = None;
-        if !self.key.is_empty() {
+        if let Some(index) = index {
             let start = writer.bytes_written();
-            writer.write_all(&KeyIndex::encode(&self.hashes, &self.deletes)?).context("writing Parquet")?;
+            writer.write_all(&index).context("writing Parquet")?;
             key_range = Some(format!("{start}..{}", writer.bytes_written()));
             writer.append_key_value_metadata(KeyValue::new(DataFile::KEYS.into(), key_range.clone()));
         }
@@ -99,29 +95,77 @@ impl PartWriter {
     }
 }
 
-/// Chooses each column's encoding from the part's first rows.
-fn properties(first: &RecordBatch) -> WriterProperties {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_dictionary_enabled(false)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_offset_index_disabled(true)
-        .set_write_batch_size(8192)
-        .set_max_row_group_row_count(None);
-    for (field, column) in first.schema_ref().fields().iter().zip(first.columns()) {
-        let path = ColumnPath::new(vec![field.name().clone()]);
-        properties = match field.data_type() {
-            DataType::Utf8 => {
-                let sample: HashSet<_> = column.as_string::<i32>().iter().take(512).collect();
-                properties.set_column_dictionary_enabled(path, sample.len() <= 128)
+enum Column {
+    Own(Box<Chunk>),
+    /// A writer for each leaf.
+    Library(Vec<ArrowColumnWriter>),
+}
+
+struct RowGroup {
+    file: SerializedFileWriter<Vec<u8>>,
+    columns: Vec<Column>,
+}
+
+impl RowGroup {
+    fn new(schema: &SchemaRef) -> Result<Self, ParquetError> {
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_dictionary_enabled(false)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true);
+        let layout = ArrowSchemaConverter::new().convert(schema)?;
+        let file = SerializedFileWriter::new(Vec::new(), layout.root_schema_ptr(), properties.build().into())?;
+        let mut columns: Vec<Column> = schema.fields().iter().map(|_| Column::Library(Vec::new())).collect();
+        for (leaf, writer) in
+            ArrowRowGroupWriterFactory::new(&file, schema.clone()).create_column_writers(0)?.into_iter().enumerate()
+        {
+            let root = layout.get_column_root_idx(leaf);
+            match (Chunk::new(schema.field(root).data_type(), layout.column(leaf)), &mut columns[root]) {
+                (None, Column::Library(leaves)) => leaves.push(writer),
+                (own, column) => own.into_iter().for_each(|own| *column = Column::Own(own.into())),
             }
-            DataType::Int64 | DataType::Date32 | DataType::Timestamp(..) | DataType::Decimal128(..=18, _) => properties
-                .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
-                .set_column_compression(path, Compression::UNCOMPRESSED),
-            _ => properties,
-        };
+        }
+        Ok(Self { file, columns })
     }
-    properties.build()
+
+    fn bytes(&self) -> usize {
+        let bytes = |column: &Column| match column {
+            Column::Own(chunk) => chunk.bytes(),
+            Column::Library(leaves) => leaves.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum(),
+        };
+        self.columns.iter().map(bytes).sum()
+    }
+
+    fn push(&mut self, batch: &RecordBatch) -> Result<(), ParquetError> {
+        for ((column, field), array) in self.columns.iter_mut().zip(batch.schema_ref().fields()).zip(batch.columns()) {
+            match column {
+                Column::Own(chunk) => chunk.push(array)?,
+                Column::Library(leaves) => leaves
+                    .iter_mut()
+                    .zip(compute_leaves(field, array)?)
+                    .try_for_each(|(leaf, values)| leaf.write(&values))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the columns, and leaves room for `more` bytes before the footer.
+    fn close(mut self, more: usize) -> Result<SerializedFileWriter<Vec<u8>>, ParquetError> {
+        let expected = self.bytes() * 9 / 8 + more + self.columns.len() * 512;
+        self.file.inner_mut().reserve(expected);
+        let mut group = self.file.next_row_group()?;
+        for column in self.columns {
+            match column {
+                Column::Own(chunk) => {
+                    chunk.finish().and_then(|(content, closed)| group.append_column(&content, closed))?
+                }
+                Column::Library(leaves) => {
+                    leaves.into_iter().try_for_each(|leaf| leaf.close()?.append_to_row_group(&mut group))?
+                }
+            }
+        }
+        group.close().map(|_| self.file)
+    }
 }
 
 /// Describes a part under a new name. Names sort by time, which keeps a table's files in the order of their rows.

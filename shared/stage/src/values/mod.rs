@@ -146,3 +146,77 @@ pub fn read_boolean(text: &[u8], declared: bool) -> Option<bool> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `LANDFALL_FUZZ_SECONDS` runs this for that long, on a fresh seed.
+    #[test]
+    fn the_fast_readers_agree_with_the_careful_ones_on_damaged_values() {
+        let seconds: Option<u64> = std::env::var("LANDFALL_FUZZ_SECONDS").ok().map(|text| text.parse().unwrap());
+        let (mut dice, started) =
+            (fastrand::Rng::with_seed(seconds.map_or(1, |_| fastrand::u64(..))), std::time::Instant::now());
+        let spellings = [
+            Format::default(),
+            Format { date: Some("%d/%m/%y".into()), timestamp: Some("%s".into()), ..Format::default() },
+        ];
+        let spellings = spellings.each_ref().map(Spelling::new);
+        let samples = [
+            "-12345678.125",
+            "7",
+            "(1'234,50 €)",
+            "1.5e-30",
+            "2026-03-14 09:30:00.25Z",
+            "2024-02-29",
+            "Mar 4th, 26 1:05 pm +02:00",
+            "3/4/26",
+            "99999999999999999999999999999999999999",
+        ];
+        let (mut answered, mut cases) = (0, 0);
+        while seconds.map_or(cases < 30_000, |seconds| started.elapsed().as_secs() < seconds) {
+            let mut text = dice.choice(samples).unwrap().as_bytes().to_vec();
+            for _ in 0..dice.u8(0..3) {
+                let at = dice.usize(..=text.len());
+                text.splice(
+                    at..text.len().min(at + dice.usize(0..3)),
+                    dice.choice(b"0123456789.,-+:/ eT\xff").copied(),
+                );
+            }
+            let (padded, scale, plain) = ([&text[..], b"12345678"].concat(), dice.u8(0..6), &spellings[0]);
+            for family in [Family::Number, Family::Float, Family::Instant] {
+                let both = dice.choice(&spellings).unwrap().read(&text, Kind::Plain, family, dice.bool());
+                let is_within_limit =
+                    |shape| !matches!(shape, Shape::Number { digits, scale, .. } if digits + scale > 38);
+                assert!(both.into_iter().flatten().filter_map(Value::shape).all(is_within_limit));
+            }
+            if let Some(fast) = number::read_plain(&padded, text.len(), Some(b'.'), scale.into()) {
+                let careful =
+                    number::read(&text, false, false, plain)[POINT].filter(|number| number.places() <= scale.into());
+                assert_eq!(
+                    careful.and_then(|number| number.scaled(scale)),
+                    Some(fast.into()),
+                    "{}",
+                    text.escape_ascii()
+                );
+                answered += 1;
+            }
+            let day = text.first_chunk().and_then(instant::read_iso_date);
+            if let Some((day, time)) =
+                day.and_then(|day| Some((day, if text.len() == 10 { 0 } else { instant::read_iso_time(&text[10..])? })))
+            {
+                let careful = instant::read(&text, false, plain).map(|instant| instant?.micros(None));
+                assert_eq!(
+                    careful,
+                    [Some(i64::from(day) * instant::MICROS_A_DAY + time); 2],
+                    "{}",
+                    text.escape_ascii()
+                );
+                answered += 1;
+            }
+            cases += 1;
+        }
+        println!("{cases} cases");
+        assert!(answered > cases / 10);
+    }
+}

@@ -257,28 +257,4 @@ mod tests {
         }
         assert_eq!([cents("--5", true), cents("(-5)", true), cents("5e", true)], [[None; 2]; 3]);
     }
-
-    #[test]
-    fn the_fast_reader_agrees_with_the_careful_one() {
-        let (mut dice, spelling, mut answered) = (fastrand::Rng::with_seed(1), Spelling::new(&Default::default()), 0);
-        for _ in 0..60_000 {
-            let length = dice.usize(0..21);
-            let text: Vec<u8> = (0..length + 9)
-                .map(|_| *dice.choice(b"01234567890123456789012345678901234.-:/\xff").unwrap())
-                .collect();
-            let scale = dice.u8(0..6);
-            if let Some(fast) = read_plain(&text, length, Some(b'.'), scale.into()) {
-                let careful =
-                    read(&text[..length], false, false, &spelling)[0].filter(|number| number.places() <= scale.into());
-                assert_eq!(
-                    careful.and_then(|number| number.scaled(scale)),
-                    Some(fast.into()),
-                    "{:?}",
-                    text[..length].escape_ascii()
-                );
-                answered += 1;
-            }
-        }
-        assert!(answered > 5_000);
-    }
 }
