@@ -12,6 +12,8 @@ mod input;
 mod json;
 mod marks;
 mod parquet;
+#[cfg(test)]
+mod properties;
 mod segment;
 mod stream;
 mod text;
