@@ -2,7 +2,9 @@
 
 mod args;
 mod commands;
+mod grid;
 mod progress;
+mod rows;
 mod summary;
 mod terminal;
 mod workspace;
