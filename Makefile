@@ -16,7 +16,9 @@ WORKSPACE := --workspace --locked
 export PATH := $(VENV)/bin:$(CACHE)/tools/actionlint/bin:$(PATH)
 export LANDFALL_BIN_DIR := $(BIN)
 
-.PHONY: help build release demo test e2e trino lint lambdas deploy emulator dist bench bench-aws
+BROWSER_FOUND := $(or $(CHROMIUM),$(shell command -v chromium || command -v chromium-browser || command -v google-chrome))
+
+.PHONY: chromium help build release demo test e2e trino lint lambdas deploy emulator dist bench bench-aws
 
 help: ## This list
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -32,7 +34,7 @@ demo: build ## Load examples/atlasmart and print its daily sales
 	$(BIN)/landfall --project examples/atlasmart run || test $$? = 3
 	$(BIN)/landfall --project examples/atlasmart query "SELECT * FROM marts.daily_sales ORDER BY 1"
 
-test: build $(VENV)/installed ## Unit tests, then the real binaries on folders and on emulated S3 and DynamoDB
+test: build $(VENV)/installed $(if $(BROWSER_FOUND),,chromium) ## Unit tests, then the real binaries on folders and on emulated S3 and DynamoDB
 	cargo test $(WORKSPACE) --profile $(PROFILE)
 	$(PYTHON) -m pytest $(PYTEST)
 
@@ -71,7 +73,7 @@ emulator: build $(VENV)/installed ## Serve PROJECT on an emulated lake, for call
 dist: release ## Pack the command line for this machine into dist/
 	mkdir -p dist
 	tar -czf "dist/landfall-$$($(RELEASE) --version | cut -d' ' -f2)-$$(rustc --print host-tuple).tar.gz" \
-		-C $(dir $(RELEASE)) landfall -C $(CURDIR) $(wildcard README.md LICENSE* CHANGELOG.md)
+		-C $(dir $(RELEASE)) landfall -C $(CURDIR) $(wildcard README.md LICENSE* CHANGELOG.md) docs
 
 bench: release $(VENV)/installed ## Race DuckDB, Polars and delta-rs; BENCH holds further options
 	$(PYTHON) bench/race.py --landfall $(RELEASE) $(BENCH)
@@ -83,6 +85,12 @@ $(VENV)/installed: requirements.txt
 	test -x $(PYTHON) || python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r requirements.txt
 	touch $@
+
+# The report's test opens it in a browser. Without apt-get, set CHROMIUM to one.
+chromium: SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+chromium:
+	$(SUDO) apt-get update -qq
+	$(SUDO) apt-get install -qq -y --no-install-recommends chromium
 
 $(CACHE)/tools/%:
 	micromamba create --quiet --yes --prefix $@ --channel conda-forge $*$(if $(filter trino-server,$*),=434)

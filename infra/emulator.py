@@ -54,18 +54,21 @@ def server(command: Sequence[str | Path], port: int, env: Mapping[str, str], log
 class Emulator:
     """Points clients and commands at a running ministack, and never at AWS."""
 
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, port: int, certificate: Path | None) -> None:
+        self.port, self.certificate = port, certificate and str(certificate)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         self.env = inherited | {
             name: value for name, value in local_settings(port=port).items() if name.startswith("AWS_")
         }
         self.env |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+        if self.certificate:
+            self.env |= dict.fromkeys(["AWS_CA_BUNDLE", "SSL_CERT_FILE"], self.certificate)
+            self.env["AWS_ENDPOINT_URL"] = f"https://127.0.0.1:{port}"
         self.session = boto3.Session("test", "test", region_name="us-east-1")
         self.reported: set[str] = set()
 
     def client(self, service: str) -> Any:
-        return self.session.client(service, endpoint_url=self.env["AWS_ENDPOINT_URL"])
+        return self.session.client(service, endpoint_url=self.env["AWS_ENDPOINT_URL"], verify=self.certificate)
 
     def create_lake(self, stack: str) -> dict[str, str]:
         """Deploys local.yaml, and returns the environment of a function that works on it."""
@@ -76,7 +79,7 @@ class Emulator:
         )
         for schema in SCHEMAS:
             self.client("glue").create_database(DatabaseInput={"Name": f"{stack}_{schema}"})
-        return self.env | local_settings(stack, self.port)
+        return local_settings(stack) | self.env
 
     def started(self, stack: str) -> list[dict[str, Any]]:
         """The inputs of the stack's executions that have been started since the last call, oldest first."""
@@ -92,9 +95,17 @@ class Emulator:
 
 
 @contextlib.contextmanager
-def emulator(scratch: Path, port: int = 0, module: str = "ministack", **settings: str) -> Iterator[Emulator]:
-    """IAM is enforced. The defaults of ministack would listen on every interface, so each is set."""
-    aws = Emulator(port or free_port())
+def emulator(
+    scratch: Path, port: int = 0, tls: bool = False, module: str = "ministack", **settings: str
+) -> Iterator[Emulator]:
+    """IAM is enforced, so the real template's buckets need `tls`. By default ministack would listen everywhere."""
+    certificate, key = scratch / "certificate.pem", scratch / "key.pem"
+    if tls:
+        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=emulator -addext subjectAltName=IP:127.0.0.1"
+        files = ["-addext", "basicConstraints=CA:FALSE", "-out", str(certificate), "-keyout", str(key)]
+        subprocess.run([*request.split(), *files], check=True, capture_output=True)
+        settings |= {"USE_SSL": "1", "MINISTACK_SSL_CERT": str(certificate), "MINISTACK_SSL_KEY": str(key)}
+    aws = Emulator(port or free_port(), certificate if tls else None)
     loopback = {"BIND_HOST": "127.0.0.1", "MINISTACK_HOST": "127.0.0.1", "GATEWAY_PORT": str(aws.port)}
     others = {"IOT_MTLS_ENABLED": "0", "SFTP_ENABLED": "0", "AUTH": "true", "TMPDIR": str(scratch)}
     with server(

@@ -122,7 +122,7 @@ class Functions(contextlib.ExitStack):
             if step == "drive":
                 work["driven"] = [self.drive(child)["tally"] for child in work["children"]]
             if step == "pieces":
-                shared = {key: work[key] for key in ["project", "source", "batches", "split"]}
+                shared = {key: work[key] for key in ["project", "source", "batches", "plan"]}
                 work["pieces"] = [self.invoke("stage", shared | {"piece": piece})["piece"] for piece in work["pieces"]]
             work = self.invoke({"drive": "sweep", "copy": "ingest", "pieces": "stage"}.get(step, step), work)
         return work

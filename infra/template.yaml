@@ -61,16 +61,16 @@ Parameters:
     MaxValue: 10240
     Default: 10240
     Description: Disk of stage, integrate, present and sweep.
-  LargeFileBytes:
-    Type: Number
-    MinValue: 1
-    Default: 1073741824
-    Description: A larger file is copied resumably, and staged in pieces.
   PieceBytes:
     Type: Number
     MinValue: 1
-    Default: 536870912
-    Description: How much of a large file one function stages.
+    Default: 268435456
+    Description: A file of more than twice this is copied resumably, and staged in pieces of this size.
+  WholeFileBytes:
+    Type: Number
+    MinValue: 1
+    Default: 4294967296
+    Description: A larger file is refused if it cannot be cut into pieces, as gzip cannot.
   WorkSeconds:
     Type: Number
     MinValue: 0
@@ -121,7 +121,7 @@ Globals:
         # Spelled out, because the state machine refers to the functions.
         LANDFALL_STATE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}
         LANDFALL_CONCURRENCY: !Ref Concurrency
-        LANDFALL_LARGE_FILE_BYTES: !Ref LargeFileBytes
+        LANDFALL_WHOLE_FILE_BYTES: !Ref WholeFileBytes
         LANDFALL_PIECE_BYTES: !Ref PieceBytes
         LANDFALL_WORK_SECONDS: !Ref WorkSeconds
 
@@ -224,7 +224,8 @@ Resources:
       LifecycleConfiguration:
         Rules:
           - {Id: unfinished-uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}}
-          - {Id: scratch, Status: Enabled, Prefix: athena/, ExpirationInDays: 2}
+          - {Id: queries, Status: Enabled, Prefix: athena/, ExpirationInDays: 2}
+          - {Id: pieces, Status: Enabled, Prefix: work/, ExpirationInDays: 2}
 
   TablesBucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -366,6 +367,9 @@ Resources:
             - Effect: Allow
               Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
               Resource: [!Sub "${TablesBucket.Arn}/staged/*", !Sub "${TablesBucket.Arn}/quarantine/*"]
+            - Effect: Allow
+              Action: [s3:GetObject, s3:PutObject]
+              Resource: !Sub ${TablesBucket.Arn}/work/*
 
   Integrate:
     Type: AWS::Serverless::Function

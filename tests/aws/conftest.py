@@ -1,4 +1,4 @@
-"""One emulator for all the tests, each of which makes its own stack in it."""
+"""An emulator for each module, whose tests each make a stack in it."""
 
 import pytest
 from stacks import zips
@@ -6,10 +6,11 @@ from stacks import zips
 from infra.emulator import emulator
 
 
-@pytest.fixture(scope="session")
-def aws(tmp_path_factory):
+@pytest.fixture(scope="module")
+def aws(tmp_path_factory, request):
     # Retries and waits pass ten times as fast.
-    with emulator(tmp_path_factory.mktemp("emulator"), SFN_WAIT_SCALE="0.1") as running:
+    tls = request.node.get_closest_marker("e2e") is not None
+    with emulator(tmp_path_factory.mktemp("emulator"), tls=tls, SFN_WAIT_SCALE="0.1") as running:
         yield running
 
 

@@ -140,7 +140,7 @@ def test_without_versioning_an_overwritten_file_is_reported_once(lake):
 
 
 def test_a_large_copy_resumes_in_new_processes_with_the_true_hash(lake):
-    lake.configure(KEYED, LANDFALL_LARGE_FILE_BYTES="1000", LANDFALL_WORK_SECONDS="0")
+    lake.configure(KEYED, LANDFALL_PIECE_BYTES="1000", LANDFALL_WORK_SECONDS="0")
     text = os.urandom(8_500_000).hex()
     lake.ingest(lake.land("t/large.csv", text))
     (work,) = lake.started()

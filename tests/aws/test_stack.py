@@ -3,9 +3,13 @@
 import gzip
 import json
 import random
+import shutil
+import sys
 
 import pytest
-from stacks import ATLASMART, GMV, Stack, eventually
+from stacks import ATLASMART, BIN, GMV, ROOT, Stack, eventually
+
+from infra.package import write_zip
 
 pytestmark = pytest.mark.e2e
 
@@ -160,6 +164,52 @@ def test_an_existing_bucket_keeps_its_files_and_notifications(stack, built):
     stack.settle()
     assert stack.rows("SELECT _file, v FROM integration.t ORDER BY id") == [["t/old.csv", "10"], ["t/new.csv", "5"]]
     assert theirs in stack.s3.get_bucket_notification_configuration(Bucket="exports")["QueueConfigurations"]
+
+
+def test_a_large_file_is_staged_in_pieces_with_a_worker_failing_once(stack, built):
+    chance, lines = random.Random(8), ["id,rev,v,note"]
+    for n in range(60_000):
+        # The last row widens `v`, so the pieces before it are staged again.
+        value = "1.25" if n == 59_999 else chance.randrange(1000)
+        note = chance.choice(['"a\nb,1,2,3\n"', '"say ""hi""\r\nthere"', "plain", "x" * 400])
+        key = "" if n % 997 == 0 else chance.randrange(40_000)
+        lines.append(f"{key},{n % 7},{value},{note}{',extra' * (n % 1499 == 1)}")
+    stack.write("landing/t/large.csv", "\n".join(lines) + "\n")
+    stack.write("models/total.sql", TOTAL)
+    zips = shutil.copytree(built, stack.folder / "zips")
+    bootstrap = f"""#!{sys.executable}
+import pathlib, sys
+sys.path += [{str(ROOT)!r}, {str(ROOT / "tests/aws")!r}]
+__import__("crashing_stage").serve({str(BIN / "stage")!r}, pathlib.Path({str(stack.folder)!r}))
+"""
+    write_zip(bootstrap.encode(), zips / "stage.zip")
+    stack.deploy(zips, PieceBytes=500_000, WorkSeconds=0, Concurrency=2)
+    stack.copy_in(stack.folder / "landing")
+    stack.settle()
+    assert (stack.folder / "crashed").exists() and stack.failures() == []
+    client = stack.aws.client("stepfunctions")
+    runs = [
+        run for each in stack.executions() for run in client.list_map_runs(executionArn=each["executionArn"])["mapRuns"]
+    ]
+    assert max(client.describe_map_run(mapRunArn=run["mapRunArn"])["itemCounts"]["succeeded"] for run in runs) > 10
+    same_as_a_local_run(
+        stack,
+        "SELECT id, rev, v, note, _line FROM staged.t ORDER BY _line",
+        "SELECT id, rev, v, note, _line FROM integration.t ORDER BY id",
+        "SELECT _line, _reason, _record FROM quarantine.t ORDER BY _line",
+        "SELECT sha256, bytes, state, rows_read, rows_staged, rows_quarantined FROM ledger.batches",
+        "SELECT * FROM marts.total",
+    )
+
+
+def test_a_file_that_cannot_be_cut_is_refused_above_its_limit(stack, built):
+    stack.deploy(built, PieceBytes=1000, WholeFileBytes=5000)
+    rows = "".join(f"{n},1,{n * n}\n" for n in range(5000))
+    stack.s3.put_object(**stack.place("t/large.csv.gz"), Body=gzip.compress(f"id,rev,v\n{rows}".encode()))
+    stack.put("t/small.csv", "id,rev,v\n1,1,10\n")
+    stack.settle()
+    large, small = stack.rows("SELECT state, error FROM ledger.batches ORDER BY file")
+    assert (large[0], small[0]) == ("failed", "integrated") and "several files" in large[1]
 
 
 @pytest.mark.parametrize("files", [200, 2000])

@@ -1,6 +1,7 @@
 """Trino, the engine inside Athena, reads the Glue entries that landfall wrote and runs the SQL that it sends."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -55,7 +56,7 @@ def is_ready():
 def aws(tmp_path_factory):
     folder, home = tmp_path_factory.mktemp("trino"), Path(os.environ["LANDFALL_TRINO"], "opt/trino-server")
     adapter = {"module": "athena_on_trino", "PYTHONPATH": str(Path(__file__).parent), "TRINO_URL": URL}
-    with emulator(folder, SFN_WAIT_SCALE="0.1", **adapter) as running:
+    with emulator(folder, tls=True, SFN_WAIT_SCALE="0.1", **adapter) as running:
         plugins, files = settings(folder, running)
         for name, values in files.items():
             (folder / "etc" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -63,6 +64,8 @@ def aws(tmp_path_factory):
         (folder / "plugin").mkdir()
         for plugin in plugins:
             plugin.symlink_to(home / "plugin" / plugin.name)
+        trust = ["-importcert", "-noprompt", "-storepass", "changeit", "-keystore", folder / "trust"]
+        subprocess.run(["keytool", *trust, "-file", running.certificate], check=True)
         node = [f"-D{key}={value}" for key, value in files["node.properties"].items()]
         places = [
             f"-Dconfig={folder}/etc/config.properties",
@@ -70,6 +73,7 @@ def aws(tmp_path_factory):
             f"-Dplugin.dir={folder}/plugin",
         ]
         options = ["-Xmx3G", "-XX:TieredStopAtLevel=1", "-Djdk.attach.allowAttachSelf=true", *node, *places]
+        options += [f"-Djavax.net.ssl.trustStore={folder}/trust", "-Djavax.net.ssl.trustStorePassword=changeit"]
         command = ["java", "-cp", f"{home}/lib/*", *options, "io.trino.server.TrinoServer"]
         with server(command, PORT, running.env, folder / "trino.log"):
             eventually(is_ready, True)

@@ -29,7 +29,7 @@ fn intake<'a>(function: &'a Function, project: &'a Project, landing: &'a dyn Lan
         lake: &function.lake,
         project,
         landing,
-        large_bytes: function.large_file_bytes,
+        large_bytes: function.large_file_bytes(),
         deadline: function.deadline(),
     }
 }

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use chrono::TimeDelta;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
+use landfall_domain::messages::Split;
 use landfall_domain::{Context, Error, ErrorKind, Project, Result, Time, now};
 use landfall_store::{Deployed, Lake, unique};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tracing::Level;
+use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::client::STACK_BYTES;
@@ -26,9 +27,7 @@ pub struct Function {
     pub lake: Lake,
     /// How many steps of one kind may run at once for one source.
     pub concurrency: u32,
-    /// A file above this size is copied, and staged, in pieces of `piece_bytes`.
-    pub large_file_bytes: u64,
-    pub piece_bytes: u64,
+    pub split: Split,
     pub memory_mb: u64,
     work_time: TimeDelta,
     format_checked: OnceLock<()>,
@@ -53,8 +52,10 @@ impl Function {
             aws,
             stack: name("STACK")?,
             concurrency: setting("CONCURRENCY", Some(10))?,
-            large_file_bytes: setting("LARGE_FILE_BYTES", Some(1 << 30))?,
-            piece_bytes: setting("PIECE_BYTES", Some(512 << 20))?,
+            split: Split {
+                piece_bytes: setting("PIECE_BYTES", Some(256 << 20))?,
+                whole_bytes: setting("WHOLE_FILE_BYTES", Some(4 << 30))?,
+            },
             memory_mb: std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE")
                 .ok()
                 .and_then(|mb| mb.parse().ok())
@@ -73,6 +74,11 @@ impl Function {
     /// When a step that begins now must stop, if it is to say why before Lambda stops it.
     pub fn last_moment(&self) -> Time {
         now() + LONGEST - TimeDelta::minutes(1)
+    }
+
+    /// A file that is staged in pieces is copied in parts too.
+    pub fn large_file_bytes(&self) -> u64 {
+        2 * self.split.piece_bytes
     }
 
     pub fn landing(&self) -> Result<LandingBucket> {
@@ -176,7 +182,9 @@ where
     R: Serialize + Send + 'static,
 {
     let logs = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_target(false);
-    logs.finish().with(Targets::new().with_default(Level::INFO).with_target("aws", Level::WARN)).init();
+    // The runtime would log each error a second time.
+    let quiet = [("aws", LevelFilter::WARN), ("lambda_runtime", LevelFilter::OFF)];
+    logs.finish().with(Targets::new().with_default(LevelFilter::INFO).with_targets(quiet)).init();
     let threads = threads_per_core * std::thread::available_parallelism().map_or(2, usize::from);
     rayon::ThreadPoolBuilder::new()
         .num_threads(threads)

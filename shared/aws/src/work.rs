@@ -75,11 +75,11 @@ pub struct Work {
     pub batches: Vec<BatchId>,
     /// A large file, which becomes a batch once it is copied.
     pub copy: Option<Version>,
-    /// The stage function's own note of a file that is staged in pieces.
-    pub split: Option<Value>,
-    pub pieces: Vec<u32>,
+    /// Names how a large file was cut.
+    pub plan: String,
+    pub pieces: Vec<usize>,
     /// Set in the work of one piece.
-    pub piece: Option<u32>,
+    pub piece: Option<usize>,
     pub query: Option<Query>,
     /// The earliest arrival that waits for a release.
     pub since: Option<Time>,
@@ -163,7 +163,7 @@ pub struct Tally {
     /// Landing files that cannot be read, and why for the first few.
     pub unreadable: u64,
     pub unreadable_files: Vec<String>,
-    /// Children that failed. Their batches carry the cause.
+    /// Children that failed, and files that were too large. Their batches carry the cause.
     pub failed: u64,
     /// The release that was published.
     pub release: Option<ReleaseId>,
