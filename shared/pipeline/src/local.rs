@@ -4,10 +4,10 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use landfall_domain::release::{PresentOutcome, PresentRequest};
-use landfall_domain::{Context, Progress, Project, Result, now};
+use landfall_domain::{Context, Progress, Project, Result};
 use landfall_ingest::{FolderScan, Settle, ingest_folder};
 use landfall_present::{Models, present};
-use landfall_store::{Folder, Lake};
+use landfall_store::{Folder, Lake, Sqlite, Store, check_format, paths};
 
 use crate::upkeep::remove_orphan_parts;
 use crate::{GRACE, Loaded, load, upkeep};
@@ -32,6 +32,25 @@ pub struct Run {
 impl LocalLake {
     /// Opens or makes the lake of the project in `root`. If another process holds it, calls `waiting` and waits.
     pub fn lock(root: &Path, waiting: impl FnOnce()) -> Result<Self> {
+        Self::open(root, waiting, |_| Ok(()))
+    }
+
+    /// As [`LocalLake::lock`], but a corrupt ledger is moved aside, so that a replay can make a new one.
+    pub fn salvage(root: &Path, tell: impl Fn(String)) -> Result<Self> {
+        let set_aside = |folder: &Path| {
+            let (ledger, kept) = (folder.join(paths::LEDGER), folder.join("ledger.corrupt.db"));
+            if Sqlite::is_corrupt(&ledger) {
+                check_format(&Folder::new(folder.join("raw")))?;
+                Folder::new(folder).delete(&["wal", "shm"].map(|side| format!("{}-{side}", paths::LEDGER)))?;
+                std::fs::rename(&ledger, &kept).context(ledger.display())?;
+                tell(format!("warning: the ledger is corrupt, and was moved to {}", kept.display()));
+            }
+            Ok(())
+        };
+        Self::open(root, || tell("waiting for another run to finish".into()), set_aside)
+    }
+
+    fn open(root: &Path, waiting: impl FnOnce(), prepare: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
         let folder = root.join("lake");
         let take = || {
             if !folder.exists() {
@@ -49,6 +68,7 @@ impl LocalLake {
             .map(|()| lock)
         };
         let lock = take().context(format_args!("cannot write to the lake {}", folder.display()))?;
+        prepare(&folder)?;
         Ok(Self { lake: Lake::local(&folder)?, root: root.to_owned(), lock })
     }
 
@@ -94,7 +114,7 @@ impl LocalLake {
             [folder.clone(), folder.join("raw")]
                 .into_iter()
                 .try_for_each(|folder| Folder::new(folder).clear_scratch())?;
-            lake.source_names()?.iter().try_for_each(|source| remove_orphan_parts(lake, source, now()).map(drop))?;
+            lake.source_names()?.iter().try_for_each(|source| remove_orphan_parts(lake, source, None).map(drop))?;
         }
         mark(true)?;
         lake.adopt(project)?;
@@ -104,7 +124,7 @@ impl LocalLake {
             return Ok(Run { scan, sources, release: None });
         }
         for loaded in sources.iter().filter(|loaded| loaded.left_parts || was_interrupted) {
-            remove_orphan_parts(lake, &loaded.source, now())?;
+            remove_orphan_parts(lake, &loaded.source, None)?;
         }
         let release = present(lake, project, models, request, progress)?;
         upkeep(lake, project, GRACE)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use landfall_domain::{Project, Result, Time, now};
-use landfall_store::{Expect, Lake, Scan, Write, paths};
+use landfall_store::{Expect, Item, Lake, Record, Scan, Write, paths};
 use landfall_table::Table;
 
 /// How long a running step or an outside reader may go on using a file that has been replaced.
@@ -36,9 +36,12 @@ pub fn tidy(lake: &Lake, project: &Project, cutoff: Time) -> Result<usize> {
     let retained = landfall_present::retained_versions(lake, project)?;
     let mut tables: BTreeMap<String, Option<u64>> =
         retained.into_iter().map(|(folder, version)| (folder, Some(version))).collect();
-    let mut removed = 0;
+    let abandoned = lake.tables.list(paths::WORK)?.into_iter().filter(|entry| entry.modified < cutoff);
+    let abandoned: Vec<String> = abandoned.map(|entry| entry.path).collect();
+    lake.tables.delete(&abandoned)?;
+    let mut removed = abandoned.len();
     for source in lake.source_names()? {
-        removed += remove_orphan_parts(lake, &source, cutoff)?;
+        removed += remove_orphan_parts(lake, &source, Some(cutoff))?;
         for folder in [paths::integration(&source), paths::history(&source)] {
             tables.entry(folder).or_default();
         }
@@ -49,11 +52,11 @@ pub fn tidy(lake: &Lake, project: &Project, cutoff: Time) -> Result<usize> {
     Ok(removed)
 }
 
-/// Removes the staged and quarantined parts, written before `cutoff`, that no batch names.
-pub(crate) fn remove_orphan_parts(lake: &Lake, source: &str, cutoff: Time) -> Result<usize> {
+/// Removes the staged and quarantined parts that no batch names, and that none has named since `cutoff`.
+/// There is no cutoff where the caller has the lake to itself.
+pub(crate) fn remove_orphan_parts(lake: &Lake, source: &str, cutoff: Option<Time>) -> Result<usize> {
     // Listed first: a part that is recorded in between is then either young or seen to be named.
-    let mut listed =
-        [lake.tables.list(&paths::staged(source))?, lake.tables.list(&paths::quarantine(source))?].concat();
+    let listed = [lake.tables.list(&paths::staged(source))?, lake.tables.list(&paths::quarantine(source))?].concat();
     let (mut named, mut after) = (HashSet::new(), None::<String>);
     loop {
         let page =
@@ -65,9 +68,30 @@ pub(crate) fn remove_orphan_parts(lake: &Lake, source: &str, cutoff: Time) -> Re
             stagings.flat_map(|staging| [staging.staged, staging.quarantined]).flatten().map(|slice| slice.part),
         );
     }
-    listed.retain(|entry| {
-        entry.modified <= cutoff && !entry.path.rsplit('/').next().is_some_and(|name| named.contains(name))
-    });
-    let orphans: Vec<String> = listed.into_iter().map(|entry| entry.path).collect();
+    let is_orphan = |path: &String| !path.rsplit('/').next().is_some_and(|name| named.contains(name));
+    let mut orphans: Vec<String> = listed.into_iter().map(|entry| entry.path).filter(is_orphan).collect();
+    if let Some(cutoff) = cutoff {
+        orphans = long_unused(lake, source, orphans, cutoff)?;
+    }
     lake.tables.delete(&orphans).map(|()| orphans.len())
+}
+
+/// Those of `orphans` that were already found unused before `cutoff`. The others are noted for a later call.
+///
+/// A part's own age says nothing here: an old one may have been in use until a moment ago.
+fn long_unused(lake: &Lake, source: &str, orphans: Vec<String>, cutoff: Time) -> Result<Vec<String>> {
+    let partition = format!("unused/{source}");
+    let parse = |item: Item| Record::<Time>::parse(&item).map(|since| (item.key, since.value));
+    let mut noted =
+        lake.ledger.scan(&partition, Scan::default())?.into_iter().map(parse).collect::<Result<BTreeMap<_, _>>>()?;
+    let (mut due, mut notes) = (Vec::new(), Vec::new());
+    for path in orphans {
+        match noted.remove(&path) {
+            Some(since) => due.extend((since < cutoff).then_some(path)),
+            None => notes.push(vec![Write::json(&partition, path, Expect::Anything, &now())?]),
+        }
+    }
+    // What is left has been removed, or is in use after all.
+    notes.extend(noted.into_keys().map(|path| vec![Write::delete(&partition, path)]));
+    lake.ledger.write(&notes).map(|_| due)
 }

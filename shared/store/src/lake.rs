@@ -22,7 +22,7 @@ impl Lake {
         let raw = Folder::new(root.join("raw")).read_only();
         // Before the ledger is opened, since a newer format may keep it another way.
         crate::raw::check_format(&raw)?;
-        let ledger = Sqlite::open(&if exists { root.join("ledger.db") } else { ":memory:".into() })?;
+        let ledger = Sqlite::open(&if exists { root.join(crate::paths::LEDGER) } else { ":memory:".into() })?;
         Ok(Self { raw: Arc::new(raw), tables: Arc::new(Folder::new(root)), ledger: Arc::new(ledger) })
     }
 }

@@ -20,6 +20,6 @@ pub use lake::{Lake, unique};
 pub use landing::{Landing, Multipart, Notice, Version};
 pub use ledger::{Expect, Item, Ledger, Scan, UNIT_WRITES, Write};
 pub use project::{Deployed, PROJECT_PATHS, read_project};
-pub use raw::FORMAT_VERSION;
+pub use raw::{FORMAT_VERSION, check_format};
 pub use records::{Merged, Record, SourceState, batch_writes, hash_write, merged_write, source_write};
 pub use sqlite::Sqlite;

@@ -2,6 +2,9 @@
 
 use landfall_domain::{BatchId, Time};
 
+/// A local lake's ledger.
+pub const LEDGER: &str = "ledger.db";
+
 /// Under raw: the lake's format version.
 pub const FORMAT: &str = "_format.json";
 /// Under raw: each batch's receipt.

@@ -17,8 +17,8 @@ struct Format {
     format: u32,
 }
 
-/// Returns whether the lake names its format yet.
-pub(crate) fn check_format(raw: &dyn Store) -> Result<bool> {
+/// Refuses a lake of a newer format. Returns whether the lake names its format yet.
+pub fn check_format(raw: &dyn Store) -> Result<bool> {
     let Some(content) = raw.get(paths::FORMAT)? else { return Ok(false) };
     let Format { format } = serde_json::from_slice(&content).context(raw.location(paths::FORMAT))?;
     if format > FORMAT_VERSION {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use landfall_domain::{Context, Result};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Row, TransactionBehavior};
 
 use crate::{Expect, Item, Ledger, Scan, Write};
 
@@ -36,6 +36,20 @@ impl Sqlite {
         };
         let connection = open().context(format_args!("cannot open the ledger {}", path.display()))?;
         Ok(Self { path: path.to_owned(), connection: Mutex::new(connection) })
+    }
+
+    /// Whether the file is there and SQLite finds it corrupt, which is more than being out of reach.
+    pub fn is_corrupt(path: &Path) -> bool {
+        let check = || {
+            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            connection.query_row("PRAGMA quick_check(1)", (), |row| row.get::<_, String>(0))
+        };
+        match check() {
+            Ok(verdict) => verdict != "ok",
+            Err(error) => {
+                matches!(error.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt))
+            }
+        }
     }
 
     fn with<T>(&self, verb: &str, action: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {

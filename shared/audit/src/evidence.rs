@@ -1,0 +1,93 @@
+//! Reads all of raw, and checks each receipt, retraction and copy against its hash.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+
+use landfall_domain::{BatchId, Error, ErrorKind, Progress, Receipt, Result, Retraction};
+use landfall_store::{Lake, paths};
+use rayon::prelude::*;
+
+/// An error lists this many faults, and counts the rest.
+const SHOWN: usize = 20;
+
+pub struct Evidence {
+    pub receipts: BTreeMap<BatchId, Receipt>,
+    /// The oldest first.
+    pub retractions: Vec<Retraction>,
+    /// Files that no receipt names.
+    pub strays: Vec<String>,
+    /// What is changed or missing.
+    pub faults: Vec<String>,
+}
+
+/// Separates what was found damaged from what could not be looked at just now, which proves nothing.
+pub fn sort_out<T>(results: impl IntoIterator<Item = Result<T>>, faults: &mut Vec<String>) -> Result<Vec<T>> {
+    let mut sound = Vec::new();
+    for result in results {
+        match result {
+            Ok(value) => sound.push(value),
+            Err(error) if error.kind == ErrorKind::Transient => return Err(error),
+            Err(error) => faults.push(error.message),
+        }
+    }
+    Ok(sound)
+}
+
+impl Evidence {
+    pub fn read(lake: &Lake, progress: &dyn Progress) -> Result<Self> {
+        let (listed, mut faults) = (lake.raw.list("")?, Vec::new());
+        let under = |folder: &str| {
+            let folder = format!("{folder}/");
+            listed
+                .par_iter()
+                .map(|entry| &entry.path)
+                .filter(move |path| path.starts_with(&folder) && path.ends_with(".jsonl"))
+        };
+        let receipts: Vec<_> = under(paths::RECEIPTS).map(|path| lake.read_facts::<Receipt>(path)).collect();
+        let receipts = sort_out(receipts, &mut faults)?.into_iter().flatten();
+        let receipts: BTreeMap<_, _> = receipts.map(|receipt| (receipt.batch_id.clone(), receipt)).collect();
+        let retractions: Vec<_> = under(paths::RETRACTIONS).map(|path| lake.read_facts::<Retraction>(path)).collect();
+        let retractions = sort_out(retractions, &mut faults)?.concat();
+        for Retraction { batch_id, .. } in retractions.iter().filter(|fact| !receipts.contains_key(&fact.batch_id)) {
+            faults.push(format!("raw holds a retraction of batch {batch_id}, but no receipt for that batch"));
+        }
+        check_copies(lake, receipts.values().collect(), progress, &mut faults)?;
+        let named: HashSet<&str> = receipts.values().map(|receipt| receipt.raw.as_str()).collect();
+        let is_stray = |path: &String| !path.starts_with(['_', '.']) && !named.contains(path.as_str());
+        let strays = listed.into_iter().map(|entry| entry.path).filter(is_stray).collect();
+        Ok(Self { receipts, retractions, strays, faults })
+    }
+
+    /// Fails if anything is damaged.
+    pub fn intact(self) -> Result<Self> {
+        if self.faults.is_empty() {
+            return Ok(self);
+        }
+        let more =
+            self.faults.get(SHOWN).map(|_| format!("and {} more: see `landfall verify`", self.faults.len() - SHOWN));
+        let lines: Vec<String> = self.faults.into_iter().take(SHOWN).chain(more).collect();
+        Err(Error::failed(format!(
+            "raw is damaged, so nothing was replayed. Put these files back from a backup:\n  {}",
+            lines.join("\n  ")
+        )))
+    }
+}
+
+pub fn check_copies(
+    lake: &Lake,
+    mut receipts: Vec<&Receipt>,
+    progress: &dyn Progress,
+    faults: &mut Vec<String>,
+) -> Result<()> {
+    progress.start("hashing raw", receipts.iter().map(|receipt| receipt.bytes).sum());
+    // The largest go first, so that no core is left with one at the end.
+    receipts.sort_by_key(|receipt| Reverse(receipt.bytes));
+    let check = |receipt: &Receipt| {
+        let checked = lake.verify_raw(receipt);
+        progress.advance(receipt.bytes);
+        checked.err().map(|error| (receipt.arrival(), error))
+    };
+    let mut damaged: Vec<_> = receipts.into_iter().par_bridge().filter_map(check).collect();
+    damaged.sort_by(|a, b| a.0.cmp(&b.0));
+    sort_out::<()>(damaged.into_iter().map(|(_, error)| Err(error)), faults).map(drop)
+}
