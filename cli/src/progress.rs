@@ -16,6 +16,13 @@ impl Bar {
             bar
         }))
     }
+
+    /// Shows a spinner until `work` is done.
+    pub fn during<T>(doing: &str, work: impl FnOnce() -> T) -> T {
+        let bar = Self::new();
+        bar.start(doing, 0);
+        work()
+    }
 }
 
 fn style(template: &str) -> ProgressStyle {

@@ -2,7 +2,7 @@
 
 use landfall_domain::release::PresentOutcome;
 use landfall_domain::{Batch, State};
-use landfall_ingest::FolderScan;
+use landfall_overview::BatchLine;
 use landfall_pipeline::{Loaded, Run};
 
 use crate::Status;
@@ -22,13 +22,21 @@ pub fn status(run: &Run) -> Status {
 }
 
 pub fn print(run: &Run) {
-    let mut lines = describe_scan(&run.scan);
+    let deferred = |file: &String| format!("{} is still changing, and is left for later", printable(file));
+    let mut lines = describe_landing(&run.scan.unmatched, &run.scan.unreadable);
+    lines.extend(some_of(&run.scan.deferred, deferred, "still changing"));
     lines.extend(run.sources.iter().flat_map(describe_source));
+    lines.extend(run.sources.iter().filter_map(describe_failure));
     lines.extend(run.release.iter().flat_map(describe_release));
+    tell(&lines);
+}
+
+pub fn tell(lines: &[String]) {
     say(if lines.is_empty() { "nothing new".to_owned() } else { lines.join("\n") });
 }
 
-fn some_of<T>(items: &[T], describe: impl Fn(&T) -> String, rest: &str) -> Vec<String> {
+/// A line for each of the first few files, and one that counts the rest.
+pub fn some_of<T>(items: &[T], describe: impl Fn(&T) -> String, rest: &str) -> Vec<String> {
     let more = items
         .len()
         .checked_sub(SHOWN)
@@ -37,74 +45,66 @@ fn some_of<T>(items: &[T], describe: impl Fn(&T) -> String, rest: &str) -> Vec<S
     items.iter().take(SHOWN).map(describe).chain(more).collect()
 }
 
-pub fn describe_scan(scan: &FolderScan) -> Vec<String> {
-    [
-        some_of(
-            &scan.unmatched,
-            |file| format!("{} matches no source's `path`, and was not loaded", printable(file)),
-            "that match no source",
-        ),
-        some_of(
-            &scan.deferred,
-            |file| format!("{} is still changing, and is left for later", printable(file)),
-            "still changing",
-        ),
-        some_of(
-            &scan.unreadable,
-            |(file, cause)| format!("{} cannot be read: {cause}", printable(file)),
-            "that cannot be read",
-        ),
-    ]
-    .concat()
+/// The files in landing that cannot become batches.
+pub fn describe_landing(unmatched: &[String], unreadable: &[(String, String)]) -> Vec<String> {
+    let stray = |file: &String| format!("warning: {} matches no source's `path`, so it is not loaded", printable(file));
+    let closed =
+        |(file, cause): &(String, String)| format!("warning: {} cannot be read: {}", printable(file), printable(cause));
+    [some_of(unmatched, stray, "that match no source"), some_of(unreadable, closed, "that cannot be read")].concat()
 }
 
-fn describe_source(loaded: &Loaded) -> Vec<String> {
-    let mut lines = Vec::new();
-    if !loaded.batches.is_empty() {
-        let (files, rows) =
-            (count(loaded.batches.len() as u64, "file", "files"), count(loaded.rows, "current row", "current rows"));
-        let replaced = if loaded.rows_replaced > 0 {
-            format!(", {} replaced", count(loaded.rows_replaced, "row", "rows"))
-        } else {
-            String::new()
-        };
-        lines.push(format!("{}: {files}{replaced}, {rows}", loaded.source));
+pub fn describe_source(loaded: &Loaded) -> Vec<String> {
+    if loaded.batches.is_empty() {
+        return Vec::new();
     }
+    let replaced =
+        (loaded.rows_replaced > 0).then(|| format!("{} replaced", count(loaded.rows_replaced, "row", "rows")));
+    let (files, rows) =
+        (count(loaded.batches.len() as u64, "file", "files"), count(loaded.rows, "current row", "current rows"));
+    let figures: Vec<String> = [Some(files), replaced, Some(rows)].into_iter().flatten().collect();
+    let mut lines = vec![format!("{}: {}", loaded.source, figures.join(", "))];
+    lines.extend(describe_batches(&loaded.batches));
+    if loaded.batches.iter().any(|batch| batch.state() == State::Integrated && batch.counts().quarantined > 0) {
+        lines.push(format!("  to see the rows: landfall query 'SELECT * FROM quarantine.{}'", loaded.source));
+    }
+    lines
+}
+
+pub fn describe_failure(loaded: &Loaded) -> Option<String> {
+    loaded.failure.as_ref().map(|error| format!("error: source {}: {error}", loaded.source))
+}
+
+/// Batches with faults or notes come last, and are never crowded out by the others.
+pub fn describe_batches(batches: &[Batch]) -> Vec<String> {
     let needs_attention = |batch: &&Batch| {
         batch.error().is_some()
             || batch.staging.iter().any(|staging| !staging.faults.is_empty() || !staging.notes.is_empty())
     };
-    let (flawed, clean): (Vec<&Batch>, Vec<&Batch>) = loaded.batches.iter().partition(needs_attention);
-    lines.extend(some_of(&clean, |batch| describe_batch(batch), "with no fault"));
-    lines.extend(some_of(&flawed, |batch| describe_batch(batch), "with faults or notes: see `landfall status`"));
-    if loaded.batches.iter().any(|batch| batch.state() == State::Integrated && batch.counts().quarantined > 0) {
-        lines.push(format!("  to see those rows: landfall query 'SELECT * FROM quarantine.{}'", loaded.source));
-    }
-    lines.extend(loaded.failure.iter().map(|error| format!("error: source {}: {error}", loaded.source)));
-    lines
+    let (flawed, clean): (Vec<&Batch>, Vec<&Batch>) = batches.iter().partition(needs_attention);
+    let describe = |batch: &&Batch| describe_batch(&BatchLine::from((*batch).clone()));
+    [
+        some_of(&clean, describe, "with no fault"),
+        some_of(&flawed, describe, "with faults or notes: see `landfall report`"),
+    ]
+    .concat()
 }
 
-pub fn describe_batch(batch: &Batch) -> String {
-    let (file, counts) = (printable(&batch.receipt.file), batch.counts());
-    let mut text = match (batch.state(), batch.error()) {
+pub fn describe_batch(batch: &BatchLine) -> String {
+    let file = printable(&batch.file);
+    let mut text = match (batch.state, &batch.error) {
         (State::Duplicate, _) => return format!("  {file}: a duplicate, which changes nothing"),
         (state, Some(error)) => format!("  {file}: {}: {}", state.as_str(), printable(error)),
-        (State::Integrated, None) => format!("  {file}: {}", count(counts.staged, "row", "rows")),
+        (State::Integrated, None) => format!("  {file}: {}", count(batch.rows_staged, "row", "rows")),
         (state, None) => format!("  {file}: {}", state.as_str()),
     };
-    for (rows, fate) in
-        [(counts.quarantined, "quarantined"), (counts.skipped, "skipped")].into_iter().filter(|(rows, _)| *rows > 0)
-    {
-        text += &format!(", {}", count(rows, fate, fate));
+    for (rows, fate) in [(batch.rows_quarantined, "quarantined"), (batch.rows_skipped, "skipped")] {
+        text.extend((rows > 0).then(|| format!(", {}", count(rows, fate, fate))));
     }
-    for staging in &batch.staging {
-        for fault in &staging.faults {
-            let more =
-                if fault.rows > 1 { format!(" and {}", count(fault.rows - 1, "more", "more")) } else { String::new() };
-            text += &format!("\n    line {}{more}: {}", fault.first_line, printable(&fault.reason));
-        }
-        text.extend(staging.notes.iter().map(|note| format!("\n    note: {}", printable(note))));
+    for fault in &batch.faults {
+        let more = (fault.rows > 1).then(|| format!(" and {}", count(fault.rows - 1, "more", "more")));
+        text += &format!("\n    line {}{}: {}", fault.first_line, more.unwrap_or_default(), printable(&fault.reason));
     }
+    text.extend(batch.notes.iter().map(|note| format!("\n    note: {}", printable(note))));
     text
 }
 

@@ -6,19 +6,28 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use console::style;
+use console::Style;
 use landfall_domain::{Context, Result};
 use serde::Serialize;
 
 /// Writes a message, which may have several lines, to standard error.
 pub fn say(message: impl Display) {
-    let painted = |line: &str| match printable(line).split_once(": ") {
-        Some(("error", rest)) => format!("{}: {rest}\n", style("error").red().bold().for_stderr()),
-        Some(("warning", rest)) => format!("{}: {rest}\n", style("warning").yellow().bold().for_stderr()),
-        _ => format!("{}\n", printable(line)),
-    };
     // There is nowhere left to report that standard error is closed.
-    _ = io::stderr().write_all(message.to_string().split('\n').map(painted).collect::<String>().as_bytes());
+    _ = io::stderr().write_all(painted(&message.to_string(), Style::new().for_stderr()).as_bytes());
+}
+
+/// Writes a result that is meant for a person to standard output.
+pub fn print_lines(text: &str) -> Result<()> {
+    print(&painted(text, Style::new())).map(drop)
+}
+
+fn painted(text: &str, plain: Style) -> String {
+    let labels = [("error:", plain.clone().red().bold()), ("warning:", plain.yellow().bold())];
+    let line = |line: &str| match labels.iter().find(|(label, _)| line.starts_with(label)) {
+        Some((label, style)) => format!("{}{}\n", style.apply_to(label), printable(&line[label.len()..])),
+        None => format!("{}\n", printable(line)),
+    };
+    text.split('\n').map(line).collect()
 }
 
 /// Writes a result to standard output as it is. False means that the reader has gone, which is no error.

@@ -20,6 +20,12 @@ impl Workspace {
         Ok(Self { root, stack: stack.map(Stack::connect).transpose()? })
     }
 
+    /// The stack's name, or the folder's.
+    pub fn name(&self) -> String {
+        let folder = || Some(self.root.canonicalize().ok()?.file_name()?.to_string_lossy().into_owned());
+        self.stack.as_ref().map(|stack| stack.name().to_owned()).or_else(folder).unwrap_or_default()
+    }
+
     /// The project in the folder.
     pub fn project(&self) -> Result<Project> {
         read_project(&self.root)

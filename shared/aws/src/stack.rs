@@ -32,6 +32,10 @@ impl Stack {
         Ok(Self { aws, name: name.to_owned(), outputs })
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// One of the template's outputs, such as `Landing`.
     pub fn output(&self, key: &str) -> Result<&str> {
         self.outputs.get(key).map(String::as_str).ok_or_else(|| {

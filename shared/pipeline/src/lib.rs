@@ -2,12 +2,14 @@
 
 mod load;
 mod local;
+mod preview;
 mod upkeep;
 
 use landfall_domain::{Project, Result};
 use landfall_present::Models;
 pub use load::{Loaded, load, load_source};
 pub use local::{LocalLake, Run};
+pub use preview::{Preview, preview};
 pub use upkeep::{GRACE, tidy, upkeep};
 
 /// Checks all of a project that can be checked without data, and returns its models.
