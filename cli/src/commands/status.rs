@@ -133,5 +133,8 @@ fn describe_release(release: &Release) -> Vec<String> {
 }
 
 fn ago(time: Time) -> String {
-    format!("{} ago", indicatif::HumanDuration((now() - time).to_std().unwrap_or_default()))
+    match (now() - time).to_std() {
+        Ok(age) if age.as_secs() > 0 => format!("{} ago", indicatif::HumanDuration(age)),
+        _ => "just now".to_owned(),
+    }
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 const HEIGHT: usize = 44;
 const ROW: usize = 60;
-const GAP: usize = 64;
+const GAP: usize = 52;
 /// The width of one letter of a label.
 const LETTER: usize = 8;
 

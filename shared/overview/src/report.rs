@@ -54,7 +54,9 @@ pub fn report(lake: &Lake, project: &Project, title: &str) -> Result<String> {
     let mut lines = Vec::new();
     let status = status_with(lake, project, |own| lines.push(own))?;
     let with_lines = || project.settings.sources.values().zip(&lines);
-    let sources: Vec<_> = with_lines().map(|(source, lines)| source_view(lake, source, lines)).try_collect()?;
+    let views = with_lines().zip(rows_over_time(&lines));
+    let sources: Vec<_> =
+        views.map(|((source, lines), chart)| source_view(lake, source, lines, chart)).try_collect()?;
     let (models, problem) = match Models::compile(project) {
         Ok(models) => (models.models, None),
         Err(error) => (Vec::new(), Some(error.message)),
@@ -94,7 +96,12 @@ fn templates() -> Environment<'static> {
     templates
 }
 
-fn source_view<'a>(lake: &Lake, source: &'a Source, lines: &'a [BatchLine]) -> Result<SourceView<'a>> {
+fn source_view<'a>(
+    lake: &Lake,
+    source: &'a Source,
+    lines: &'a [BatchLine],
+    chart: Option<Chart>,
+) -> Result<SourceView<'a>> {
     let schema = lake.source_state(&source.name)?.map(|state| state.value.schema).unwrap_or_default();
     let changes = schema.versions.iter().filter(|version| !version.changes.is_empty()).cloned();
     Ok(SourceView {
@@ -102,7 +109,7 @@ fn source_view<'a>(lake: &Lake, source: &'a Source, lines: &'a [BatchLine]) -> R
         description: source.description.as_deref(),
         strategy: source.strategy,
         key: &source.key,
-        chart: rows_over_time(lines),
+        chart,
         columns: schema.columns(source),
         changes: changes.sorted_by(|a, b| b.arrival.cmp(&a.arrival)).collect(),
         reasons: reasons(lines),

@@ -25,6 +25,10 @@ impl Column {
         self.declared.or(self.inferred)
     }
 
+    pub fn is_instant(&self) -> bool {
+        matches!(self.kind(), Some(ColumnType::Date | ColumnType::Timestamp))
+    }
+
     pub fn leave_inferred(&mut self) {
         (self.declared, self.remark) = (None, "inferred");
     }

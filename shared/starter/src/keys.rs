@@ -25,58 +25,56 @@ pub struct Key {
 }
 
 pub fn propose(probe: &Probe<'_>, samples: &Proposal) -> Result<Option<Key>> {
-    let (rows, source) = (samples.rows, &samples.source);
+    let rows = samples.rows;
     if rows < 2 {
         return Ok(None);
     }
     let full = full_columns(probe, samples)?;
-    let such = |wanted: &dyn Fn(&Column) -> bool| -> Vec<&str> {
-        full.iter().filter(|column| wanted(column)).map(|column| column.name.as_str()).take(TRIED).collect()
-    };
-    let is_instant = |column: &Column| matches!(column.kind(), Some(ColumnType::Date | ColumnType::Timestamp));
-    let is_integer = |column: &Column| column.kind() == Some(ColumnType::Integer);
-    let is_label = |column: &Column| is_integer(column) || column.kind() == Some(ColumnType::Text);
-    let revision = such(&|column| names::is_revision(&column.name) && (is_instant(column) || is_integer(column)));
+    let is_ordered = |column: &Column| column.is_instant() || column.kind() == Some(ColumnType::Integer);
+    let revision = such(&full, |column| is_ordered(column) && names::is_revision(&column.name));
     let revision = revision.into_iter().exactly_one().ok();
-    let own = such(&|column| is_label(column) && names::is_own_id(&column.name, source));
-    let positions = such(&|column| is_label(column) && names::is_position(&column.name));
-    let periods = such(&|column| is_instant(column) || ["year", "month", "period"].contains(&column.name.as_str()));
-    let labels = such(&|column| is_label(column) && names::is_identifier(&column.name));
-    let firsts: Vec<&str> =
-        own.iter().chain(&labels).copied().filter(|name| Some(*name) != revision).unique().collect();
-    let pairs = |firsts: &[&str], seconds: &[&str]| -> Vec<Vec<String>> {
-        let pairs = firsts.iter().cartesian_product(seconds).filter(|&(a, b)| a != b && Some(*b) != revision);
-        pairs.map(|(a, b)| vec![a.to_string(), b.to_string()]).collect()
-    };
-    let singles = firsts.iter().filter(|name| !positions.contains(name)).map(|name| vec![name.to_string()]).collect();
-    // Orders that have one line each in a sample are still told apart by their line.
-    let candidates = [pairs(&firsts, &positions), singles, pairs(&firsts, &periods), pairs(&firsts, &labels)].concat();
-    let files = samples.batches.iter().filter(|batch| batch.state() == State::Integrated).count();
+    let files = samples.batches.iter().filter(|batch| batch.state() == State::Integrated).count() as u64;
     let is_whole = samples.batches.iter().all(|batch| batch.error().is_none() && batch.counts().quarantined == 0);
-    for columns in candidates {
-        let is_own = columns.len() == 1 && own.contains(&columns[0].as_str());
-        let distinct = probe.distinct(columns.iter().map(String::as_str))?;
-        let is_unique_with = |extra| {
-            Ok::<_, landfall_domain::Error>(probe.distinct(columns.iter().map(String::as_str).chain([extra]))? == rows)
-        };
+    for key in candidates(&full, &samples.source).filter(|key| revision.is_none_or(|name| !key.contains(&name))) {
+        let is_own = matches!(key[..], [only] if names::is_own_id(only, &samples.source));
+        let is_unique_with = |extra| probe.distinct(key.iter().copied().chain([extra])).map(|found| found == rows);
+        let distinct = probe.distinct(key.iter().copied())?;
         let (is_sure, evidence, looks_like_snapshots) = if distinct == rows {
             (is_own && is_whole, "unique and never empty in the samples", false)
-        } else if revision.map_or(Ok(false), is_unique_with)? && distinct > 1 {
+        } else if distinct > 1 && revision.map_or(Ok(false), is_unique_with)? {
             (false, "repeated in the samples, but never with the same revision", false)
-        } else if files > 1 && distinct * files as u64 >= rows && is_unique_with(lineage::FILE)? {
+        } else if distinct * files >= rows && is_unique_with(lineage::FILE)? {
             (false, "unique in each sample, but repeated between them", true)
         } else {
             continue;
         };
-        return Ok(Some(Key {
-            columns,
-            revision: revision.map(String::from),
-            is_sure,
-            evidence,
-            looks_like_snapshots,
-        }));
+        let (columns, revision) = (key.into_iter().map(String::from).collect(), revision.map(String::from));
+        return Ok(Some(Key { columns, revision, is_sure, evidence, looks_like_snapshots }));
     }
     Ok(None)
+}
+
+/// The columns and pairs of columns that could be a key, the likeliest first.
+fn candidates<'a>(full: &[&'a Column], source: &str) -> impl Iterator<Item = Vec<&'a str>> + use<'a> {
+    let labels = |wanted: &dyn Fn(&str) -> bool| {
+        such(full, |column| {
+            matches!(column.kind(), Some(ColumnType::Integer | ColumnType::Text)) && wanted(&column.name)
+        })
+    };
+    let (positions, identifiers) = (labels(&names::is_position), labels(&names::is_identifier));
+    let periods = such(full, |column| column.is_instant() || ["year", "month", "period"].contains(&&column.name[..]));
+    let mut firsts = [labels(&|name| names::is_own_id(name, source)), identifiers.clone()].concat();
+    firsts.retain(|name| !positions.contains(name));
+    let pairs = |seconds: &[&'a str]| {
+        firsts.iter().cartesian_product(seconds).filter(|(a, b)| a != b).map(|(&a, &b)| vec![a, b]).collect_vec()
+    };
+    let singles = firsts.iter().map(|&name| vec![name]).collect();
+    // Orders that have one line each in a sample are still told apart by their line.
+    [pairs(&positions), singles, pairs(&periods), pairs(&identifiers)].into_iter().flatten().unique()
+}
+
+fn such<'a>(columns: &[&'a Column], wanted: impl Fn(&Column) -> bool) -> Vec<&'a str> {
+    columns.iter().filter(|column| wanted(column)).map(|column| column.name.as_str()).take(TRIED).collect()
 }
 
 /// The columns that have a value in every row.

@@ -7,16 +7,14 @@ use landfall_sql::quoted;
 use crate::columns::Column;
 use crate::{Proposal, names};
 
-/// The model's name and SQL, for the first source that has rows.
+/// The model's name and SQL, for the first of the sources that have most to show.
 pub fn starter(sources: &[Proposal]) -> Option<(String, String)> {
-    let Proposal { source, columns, .. } = sources.iter().find(|proposal| proposal.rows > 0)?;
-    let is_instant = |column: &&Column| matches!(column.kind(), Some(ColumnType::Date | ColumnType::Timestamp));
-    let day = columns.iter().filter(is_instant).min_by_key(|column| names::is_revision(&column.name));
-    let is_amount = |column: &&Column| {
-        let is_number = matches!(column.kind(), Some(ColumnType::Integer | ColumnType::Decimal { precision: 18, .. }));
-        is_number && names::is_measure(&column.name)
+    let lacks = |proposal: &&Proposal| {
+        [Column::is_instant, is_amount].iter().filter(|&wanted| !proposal.columns.iter().any(wanted)).count()
     };
-    let sums = columns.iter().filter(is_amount).take(2);
+    let Proposal { source, columns, .. } = sources.iter().filter(|proposal| proposal.rows > 0).min_by_key(lacks)?;
+    let day = columns.iter().filter(|column| column.is_instant()).min_by_key(|column| names::is_revision(&column.name));
+    let sums = columns.iter().filter(|column| is_amount(column)).take(2);
     let sums =
         sums.map(|column| format!("sum({}) AS {}", quoted(&column.name), quoted(&format!("total_{}", column.name))));
     let by_day = day.map(|column| format!("CAST({} AS DATE) AS day", quoted(&column.name)));
@@ -28,4 +26,9 @@ pub fn starter(sources: &[Proposal]) -> Option<(String, String)> {
         if day.is_some() { "GROUP BY 1\n" } else { "" }
     );
     Some((name, sql))
+}
+
+fn is_amount(column: &Column) -> bool {
+    let is_number = matches!(column.kind(), Some(ColumnType::Integer | ColumnType::Decimal { precision: 18, .. }));
+    is_number && names::is_measure(&column.name)
 }

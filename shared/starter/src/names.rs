@@ -74,8 +74,8 @@ pub fn is_identifier(column: &str) -> bool {
 
 /// It numbers the rows within something, as `line_no` does within an order.
 pub fn is_position(column: &str) -> bool {
-    has_word(column, &["line", "item", "seq", "sequence", "position"])
-        && (is_identifier(column) || !column.contains('_'))
+    let is_counter = has_word(column, &["line", "seq", "sequence", "position"]);
+    (is_counter && (is_identifier(column) || !column.contains('_'))) || ["item_no", "item_number"].contains(&column)
 }
 
 pub fn is_revision(column: &str) -> bool {
