@@ -12,6 +12,8 @@ mod publish;
 mod query;
 mod releases;
 mod step;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use catalog::Input;

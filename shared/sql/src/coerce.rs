@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRewriter};
-use datafusion::common::{DFSchema, Diagnostic, Result};
+use datafusion::common::{DFSchema, Diagnostic, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::functions::expr_fn::{round, to_char};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -14,11 +14,12 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use landfall_table::timestamp_type;
 
 use crate::{dates, functions};
 
 /// Functions whose arguments all take one type.
-const CHOOSERS: &[&str] = &["coalesce", "greatest", "least", "nullif", "nvl"];
+const CHOOSERS: &[&str] = &["coalesce", "greatest", "least", "nullif"];
 /// What text is read as when a condition compares it with a number.
 const ANY_NUMBER: DataType = DataType::Decimal128(38, 14);
 
@@ -94,10 +95,12 @@ fn peers(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
 fn unify(peers: Vec<&mut Expr>, schema: &DFSchema, reads_text: bool) -> Result<()> {
     let kinds = peers.iter().map(|peer| peer.get_type(schema)).collect::<Result<Vec<_>>>()?;
     let (floats, numbers) = (kinds.iter().any(DataType::is_floating), kinds.iter().any(DataType::is_numeric));
-    let instant = kinds.iter().find(|kind| matches!(kind, DataType::Timestamp(..)));
+    let zone = kinds.iter().find_map(|kind| if let DataType::Timestamp(_, zone) = kind { Some(zone) } else { None });
     for (peer, kind) in peers.into_iter().zip(&kinds) {
-        *peer = match (kind, instant) {
-            (DataType::Date32, Some(instant)) => cast(std::mem::take(peer), instant.clone()),
+        *peer = match (kind, zone) {
+            (DataType::Date32, Some(zone)) => {
+                cast(std::mem::take(peer), DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+            }
             _ if floats && kind.is_decimal() => cast(std::mem::take(peer), DataType::Float64),
             _ if reads_text && numbers && kind.is_string() => {
                 try_cast(std::mem::take(peer), if floats { DataType::Float64 } else { ANY_NUMBER })
@@ -118,6 +121,11 @@ fn adjust(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             {
                 return Ok(checked.call(vec![std::mem::take(left), std::mem::take(right)]));
             }
+            if matches!(&**right, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _) if length.nanoseconds != 0)
+                && left.get_type(schema)? == DataType::Date32
+            {
+                **left = cast(std::mem::take(left), timestamp_type());
+            }
         }
         Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })
             if field.data_type().is_integer() =>
@@ -133,12 +141,11 @@ fn adjust(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             }
         }
         Expr::ScalarFunction(call) if call.name() == "date_trunc" => {
-            if let [Expr::Literal(unit, _), value] = &mut call.args[..]
-                && unit.try_as_str().flatten().is_some_and(dates::is_whole_days)
-                && value.get_type(schema)? == DataType::Date32
+            if let [Expr::Literal(unit, _), value] = &call.args[..]
+                && unit.try_as_str().flatten().and_then(dates::unit_name).is_some()
+                && [DataType::Date32, timestamp_type()].contains(&value.get_type(schema)?)
             {
-                *value = cast(std::mem::take(value), DataType::Timestamp(TimeUnit::Microsecond, None));
-                return Ok(cast(expr, DataType::Date32));
+                call.func = dates::truncation();
             }
         }
         _ => {}

@@ -1,12 +1,13 @@
-//! `DATEDIFF` and `DATEADD`, in UTC.
+//! `DATEDIFF`, `DATEADD` and `DATE_TRUNC`, in UTC and for every year from 1 to 9999.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::array::{AsArray, Int64Array};
 use arrow::compute::{cast, try_binary};
 use arrow::datatypes::{DataType, Date32Type, Int64Type, TimestampMicrosecondType};
 use arrow::error::ArrowError;
-use chrono::{DateTime, Datelike, Months};
+use chrono::{DateTime, Datelike, Months, NaiveDate};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use landfall_table::timestamp_type;
@@ -14,11 +15,26 @@ use landfall_table::timestamp_type;
 use crate::functions::scalar;
 
 const DAY: i64 = 86_400_000_000;
+/// 1970 began on a Thursday, and weeks begin on Monday.
+const TO_MONDAY: i64 = 3 * DAY;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Unit {
     Months(i64),
     Micros(i64),
+}
+
+impl Unit {
+    /// The number of the day, week, month and so on in which an instant lies.
+    fn period(self, micros: i64) -> Option<i64> {
+        match self {
+            Self::Micros(length) => Some(micros.checked_add(TO_MONDAY)?.div_euclid(length)),
+            Self::Months(length) => {
+                let day = NaiveDate::from_epoch_days(micros.div_euclid(DAY) as i32)?;
+                Some((i64::from(day.year()) * 12 + i64::from(day.month0())).div_euclid(length))
+            }
+        }
+    }
 }
 
 /// Each unit's own name comes first.
@@ -99,16 +115,10 @@ fn out_of_range() -> ArrowError {
     ArrowError::ComputeError("a date is out of range".into())
 }
 
-/// How many of the unit's boundaries lie between two instants. Weeks start on Monday.
+/// How many of the unit's boundaries lie between two instants.
 fn difference(call: &ScalarFunctionArgs) -> Result<ColumnarValue> {
     let unit = unit(call)?;
-    let period = |micros: i64| match unit {
-        // 1970 began on a Thursday.
-        Unit::Micros(length) => Some(micros.checked_add(3 * DAY)?.div_euclid(length)),
-        Unit::Months(length) => DateTime::from_timestamp_micros(micros)
-            .map(|instant| (i64::from(instant.year()) * 12 + i64::from(instant.month0())).div_euclid(length)),
-    };
-    let between = |from, to| period(to)?.checked_sub(period(from)?);
+    let between = |from, to| unit.period(to)?.checked_sub(unit.period(from)?);
     let (from, to) = (numbers(call, 1)?, numbers(call, 2)?);
     let counts: Int64Array = try_binary(&from, &to, |from, to| between(from, to).ok_or_else(out_of_range))?;
     Ok(ColumnarValue::Array(Arc::new(counts)))
@@ -116,10 +126,7 @@ fn difference(call: &ScalarFunctionArgs) -> Result<ColumnarValue> {
 
 /// Adding months stops at the end of a shorter month.
 fn add(call: &ScalarFunctionArgs) -> Result<ColumnarValue> {
-    let (unit, to_date) = (unit(call)?, *call.return_type() == DataType::Date32);
-    if to_date && matches!(unit, Unit::Micros(..DAY)) {
-        return exec_err!("a date has no time of day to add to. Cast it to TIMESTAMP first");
-    }
+    let unit = unit(call)?;
     let later = |count: i64, micros: i64| match unit {
         Unit::Micros(length) => micros.checked_add(count.checked_mul(length)?),
         Unit::Months(length) => {
@@ -131,10 +138,37 @@ fn add(call: &ScalarFunctionArgs) -> Result<ColumnarValue> {
     };
     let (counts, from) = (numbers(call, 1)?, numbers(call, 2)?);
     let sums: Int64Array = try_binary(&counts, &from, |count, from| later(count, from).ok_or_else(out_of_range))?;
-    let result: ArrayRef = if to_date {
-        Arc::new(sums.unary::<_, Date32Type>(|micros| (micros / DAY) as i32))
-    } else {
-        Arc::new(sums.reinterpret_cast::<TimestampMicrosecondType>().with_data_type(timestamp_type()))
-    };
-    Ok(ColumnarValue::Array(result))
+    Ok(instants(call, sums))
+}
+
+/// Microseconds as the call's result, which is dates or timestamps.
+fn instants(call: &ScalarFunctionArgs, micros: Int64Array) -> ColumnarValue {
+    ColumnarValue::Array(match call.return_type() {
+        DataType::Date32 => Arc::new(micros.unary::<_, Date32Type>(|micros| micros.div_euclid(DAY) as i32)),
+        _ => Arc::new(micros.reinterpret_cast::<TimestampMicrosecondType>().with_data_type(timestamp_type())),
+    })
+}
+
+/// `date_trunc` that keeps its argument's type. DataFusion's own makes a date a timestamp, and ends in 2262.
+pub(crate) fn truncation() -> Arc<ScalarUDF> {
+    let typing = |given: &[DataType]| Some((vec![DataType::Utf8, given.get(1)?.clone()], given.get(1)?.clone()));
+    scalar("start_of", "a unit, and a date or timestamp", typing, |call| {
+        let unit = unit(call)?;
+        let start = |micros: i64| match unit {
+            Unit::Micros(length) => (unit.period(micros)?.checked_mul(length)?).checked_sub(TO_MONDAY),
+            Unit::Months(length) => {
+                let month = unit.period(micros)? * length;
+                let day = NaiveDate::from_ymd_opt(month.div_euclid(12) as i32, month.rem_euclid(12) as u32 + 1, 1)?;
+                Some(i64::from(day.to_epoch_days()) * DAY)
+            }
+        };
+        // Neighbouring rows often hold the same day.
+        let last = Cell::new(None);
+        let starts = numbers(call, 1)?.try_unary(|micros| {
+            let known = last.get().filter(|(before, _)| *before == micros).or_else(|| Some((micros, start(micros)?)));
+            last.set(known);
+            known.map(|(_, start)| start).ok_or_else(out_of_range)
+        })?;
+        Ok(instants(call, starts))
+    })
 }

@@ -28,10 +28,13 @@ use crate::planner::{OPTIONS, Scope};
 use crate::relation::retyped;
 use crate::scan::Scan;
 use crate::statement::only_reading;
-use crate::{Fault, Relation, SqlError, Statement};
+use crate::{Fault, Relation, SqlError, Statement, names};
 
 /// Fewer rows than this are not worth sharing between cores, and so they also keep their order.
 const PARALLEL_ROWS: u64 = 50_000;
+
+/// How often one statement is edited and planned again, which is once for each use of an alias.
+const MENDS: usize = 500;
 
 static RUNTIME: LazyLock<landfall_domain::Result<Runtime>> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().enable_time().build().context("starting the SQL engine")
@@ -105,7 +108,13 @@ impl Engine {
             tables: names.zip(tables.into_iter().map(|table| table.0)).collect(),
             session: Some(&self.session),
         };
-        let plan = SqlToRel::new(&scope).sql_statement_to_plan(statement.ast.clone())?;
+        let (mut ast, mut mends) = (statement.ast.clone(), 0..MENDS);
+        let plan = loop {
+            match SqlToRel::new(&scope).sql_statement_to_plan(ast.clone()) {
+                Err(error) if mends.next().is_some() && names::mend(&mut ast, &error) => {}
+                planned => break planned?,
+            }
+        };
         let reading = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         reading.verify_plan(&plan).map_err(|_| only_reading())?;
         Ok(Plan(plan))

@@ -35,6 +35,10 @@ impl SqlError {
         Self { fault: Fault::Sql, message: message.to_string(), place: None }
     }
 
+    pub(crate) fn place_of(error: &DataFusionError) -> Option<(usize, usize)> {
+        error.diagnostic()?.span.map(|span| (span.start.line as usize, span.start.column as usize))
+    }
+
     pub(crate) fn at(self, place: datafusion::sql::sqlparser::tokenizer::Location) -> Self {
         Self { place: (place.line > 0).then_some((place.line as usize, place.column as usize)), ..self }
     }
@@ -77,8 +81,7 @@ impl From<ParserError> for SqlError {
 impl From<DataFusionError> for SqlError {
     fn from(error: DataFusionError) -> Self {
         let first = error.iter().next().unwrap_or(&error);
-        let span = first.diagnostic().or(error.diagnostic()).and_then(|diagnostic| diagnostic.span);
-        let place = span.map(|span| (span.start.line as usize, span.start.column as usize));
+        let place = Self::place_of(first).or(Self::place_of(&error));
         let (fault, message) = match first.find_root() {
             DataFusionError::External(cause) => match (cause.downcast_ref::<Error>(), cause.downcast_ref::<Self>()) {
                 (Some(own), _) => return own.clone().into(),
@@ -98,7 +101,7 @@ impl From<DataFusionError> for SqlError {
             DataFusionError::ArrowError(cause, _) if matches!(cause.as_ref(), ArrowError::IoError(..)) => {
                 (Fault::TooLarge, format!("it cannot spill to disk: {cause}"))
             }
-            root => (Fault::Sql, root.message().trim().to_owned()),
+            root => (Fault::Sql, root.message().trim().replace("\nDid you", " Did you")),
         };
         Self { fault, message, place }
     }

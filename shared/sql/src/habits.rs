@@ -3,18 +3,19 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Value, VisitMut,
-    visit_expressions_mut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident, ObjectName, Value,
+    VisitMut, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
-use crate::SqlError;
+use crate::{SqlError, dates};
 
 /// Names, the number of arguments, and what a call means.
 const SPELLINGS: &[(&[&str], usize, &str)] = &[
     (&["iff", "if", "iif"], 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
     (&["div0"], 2, "CASE WHEN $2 = 0 THEN 0 ELSE $1 / $2 END"),
+    (&["nvl", "ifnull"], 2, "coalesce($1, $2)"),
     (&["zeroifnull"], 1, "coalesce($1, 0)"),
     (&["nullifzero"], 1, "nullif($1, 0)"),
     (&["len"], 1, "length($1)"),
@@ -47,7 +48,7 @@ const SPELLINGS: &[(&[&str], usize, &str)] = &[
     (&["median"], 1, "median(CAST($1 AS DOUBLE))"),
     (&["any_value"], 1, "min($1)"),
     (&["list"], 1, "array_agg($1)"),
-    (&["listagg", "group_concat"], 2, "string_agg($1, $2)"),
+    (&["listagg", "group_concat", "string_agg"], 2, "string_agg($1, $2)"),
     (&["max_by", "arg_max"], 2, "first_value($1 ORDER BY $2 DESC NULLS LAST)"),
     (&["min_by", "arg_min"], 2, "first_value($1 ORDER BY $2 ASC NULLS LAST)"),
 ];
@@ -103,13 +104,39 @@ fn respell(name: &str, call: &mut Function) -> Result<Option<Expr>, SqlError> {
     let Some((_, _, meaning)) = spelling else {
         if let (true, Some(first)) = (TAKE_A_UNIT.contains(&name), given.first_mut())
             && let Expr::Identifier(word) = &**first
-            && let Some(unit) = crate::dates::unit_name(&word.value)
+            && let Some(unit) = dates::unit_name(&word.value)
         {
             **first = Expr::value(Value::SingleQuotedString(unit.into()));
         }
+        // Hours added to a date give a timestamp.
+        if let (true, [Expr::Value(unit), _, to]) = (name.ends_with("add"), &mut given[..])
+            && matches!(&unit.value, Value::SingleQuotedString(unit) if !dates::is_whole_days(unit))
+        {
+            **to = fill("CAST($1 AS TIMESTAMP)", &[to])?;
+        }
         return Ok(None);
     };
-    let mut meaning = parser(meaning)?.parse_expr()?;
+    let mut meaning = fill(meaning, &given)?;
+    let Expr::Function(function) = &mut meaning else { return Ok(Some(Expr::Nested(meaning.into()))) };
+    // An aggregate keeps its DISTINCT, ORDER BY, FILTER and OVER.
+    if let (FunctionArguments::List(new), FunctionArguments::List(old)) = (&mut function.args, &mut call.args) {
+        if !new.clauses.is_empty() && call.over.is_some() {
+            return Err(SqlError::new(format!("{name} cannot be used with OVER. Use first_value")));
+        }
+        new.duplicate_treatment = old.duplicate_treatment;
+        new.clauses.append(&mut old.clauses);
+        if !call.within_group.is_empty() {
+            new.clauses.push(FunctionArgumentClause::OrderBy(std::mem::take(&mut call.within_group)));
+        }
+    }
+    let name = ObjectName(std::mem::take(&mut function.name.0));
+    *function = Function { name, args: function.args.clone(), ..call.clone() };
+    Ok(Some(meaning))
+}
+
+/// Parses `pattern`, with the arguments in place of `$1` and so on.
+fn fill(pattern: &str, given: &[&mut Expr]) -> Result<Expr, SqlError> {
+    let mut meaning = parser(pattern)?.parse_expr()?;
     let _ = visit_expressions_mut(&mut meaning, |expr| {
         if let Expr::Value(literal) = expr
             && let Value::Placeholder(place) = &literal.value
@@ -119,16 +146,5 @@ fn respell(name: &str, call: &mut Function) -> Result<Option<Expr>, SqlError> {
         }
         ControlFlow::<()>::Continue(())
     });
-    let Expr::Function(function) = &mut meaning else { return Ok(Some(Expr::Nested(meaning.into()))) };
-    // An aggregate keeps its DISTINCT, ORDER BY, FILTER and OVER.
-    if let (FunctionArguments::List(new), FunctionArguments::List(old)) = (&mut function.args, &mut call.args) {
-        if !new.clauses.is_empty() && call.over.is_some() {
-            return Err(SqlError::new(format!("{name} cannot be used with OVER. Use first_value")));
-        }
-        new.duplicate_treatment = old.duplicate_treatment;
-        new.clauses.append(&mut old.clauses);
-    }
-    let name = ObjectName(std::mem::take(&mut function.name.0));
-    *function = Function { name, args: function.args.clone(), ..call.clone() };
-    Ok(Some(meaning))
+    Ok(meaning)
 }

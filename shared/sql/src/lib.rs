@@ -10,11 +10,14 @@ mod error;
 mod foreign;
 mod functions;
 mod habits;
+mod names;
 mod planner;
 mod regroup;
 mod relation;
 mod scan;
 mod statement;
+#[cfg(test)]
+mod tests;
 mod totals;
 
 pub use condition::{Bound, Condition};

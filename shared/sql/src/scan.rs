@@ -34,6 +34,9 @@ use crate::error::external;
 /// What a stream is assumed to hold when work is shared out.
 const STREAM_ROWS: u64 = 1 << 16;
 
+/// How many files a partition asks a remote store for at once.
+const FETCHES: usize = 4;
+
 type Open<T> = Arc<dyn Fn() -> landfall_domain::Result<T> + Send + Sync>;
 
 /// As much of a relation as one core reads in one go.
@@ -254,13 +257,17 @@ struct Reader {
 impl DataSource for Reader {
     fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (schema, filter) = (self.schema.clone(), self.filter.clone());
+        let pieces = self.partitions[partition].clone();
+        let local = pieces.iter().all(|piece| matches!(piece, Piece::File(table, _) if table.is_local()));
         let open = move |piece: Piece| {
             let (schema, filter) = (schema.clone(), filter.clone());
-            // A store's calls block, and some start a runtime of their own.
-            let opening = tokio::task::spawn_blocking(move || piece.open(schema, filter.as_deref()));
-            async { opening.await.map_err(external)?.map(|batches| stream::iter(batches).map_err(external)) }
+            let open = move || piece.open(schema, filter.as_deref());
+            async move {
+                let batches = if local { open() } else { tokio::task::spawn_blocking(open).await.map_err(external)? };
+                batches.map(|batches| stream::iter(batches).map_err(external))
+            }
         };
-        let batches = stream::iter(self.partitions[partition].clone()).map(open).buffered(2).try_flatten();
+        let batches = stream::iter(pieces).map(open).buffered(if local { 1 } else { FETCHES }).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches)))
     }
 

@@ -1,6 +1,5 @@
 //! One parsed statement, which can only read, and what it mentions.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::common::TableReference;
@@ -8,11 +7,11 @@ use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::{
-    self, DescribeAlias, Expr, Ident, ObjectName, SelectItem, SetExpr, Spanned, TableFactor, Visit, Visitor,
+    self, DescribeAlias, Expr, ObjectName, SetExpr, Spanned, TableFactor, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::tokenizer::Location;
 
-use crate::{SqlError, habits};
+use crate::{SqlError, habits, names};
 
 #[derive(Debug, Clone)]
 pub struct Statement {
@@ -87,7 +86,7 @@ impl Statement {
                     SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_)
                 ) =>
             {
-                name_columns(&mut query.body);
+                names::name_columns(query);
             }
             _ => return Err(only_reading()),
         }
@@ -105,39 +104,6 @@ impl Statement {
 
 pub(crate) fn only_reading() -> SqlError {
     SqlError::new("SQL can only read: use SELECT. Tables change only through the files that land")
-}
-
-/// Names each result column that has no name by its SQL, and makes repeated names distinct.
-fn name_columns(body: &mut SetExpr) {
-    match body {
-        SetExpr::Query(query) => name_columns(&mut query.body),
-        SetExpr::SetOperation { left, right, .. } => {
-            name_columns(left);
-            name_columns(right);
-        }
-        SetExpr::Select(select) => {
-            let mut taken = HashSet::new();
-            for item in &mut select.projection {
-                let SelectItem::UnnamedExpr(expr) = item else { continue };
-                let (name, is_column) = match expr {
-                    Expr::Identifier(name) => (name.value.to_lowercase(), true),
-                    Expr::CompoundIdentifier(parts) => (parts[parts.len() - 1].value.to_lowercase(), true),
-                    _ => (expr.to_string(), false),
-                };
-                let mut unique = name.clone();
-                for repeat in 2.. {
-                    if taken.insert(unique.clone()) {
-                        break;
-                    }
-                    unique = format!("{name}_{repeat}");
-                }
-                if !is_column || unique != name {
-                    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', unique) };
-                }
-            }
-        }
-        _ => {}
-    }
 }
 
 #[derive(Default)]

@@ -56,6 +56,11 @@ pub trait Store: Send + Sync {
 
     /// The path as a person or another tool would name it.
     fn location(&self, path: &str) -> String;
+
+    /// Whether reads are quick and use no runtime, so that an asynchronous task may make them itself.
+    fn is_local(&self) -> bool {
+        false
+    }
 }
 
 pub trait Upload: io::Write + Send {

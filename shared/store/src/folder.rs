@@ -197,6 +197,10 @@ impl Store for Folder {
     fn location(&self, path: &str) -> String {
         self.root.join(path).display().to_string()
     }
+
+    fn is_local(&self) -> bool {
+        true
+    }
 }
 
 fn sync_all(root: &Path, dirty: &BTreeSet<PathBuf>) -> io::Result<()> {

@@ -80,6 +80,10 @@ impl Table {
         self.store.location(&self.folder)
     }
 
+    pub fn is_local(&self) -> bool {
+        self.store.is_local()
+    }
+
     pub(crate) fn folder(&self) -> &str {
         &self.folder
     }
