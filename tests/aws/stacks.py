@@ -71,7 +71,7 @@ class Stack:
 
     def value(self, sql):
         """None while the query fails, as it does before a first release."""
-        return next((row[0] for row in self.rows(sql, status=None)), None)
+        return next((row[0] for row in self.rows(sql, status=None) if row), None)
 
     def place(self, file):
         bucket, prefix = self.landing.removeprefix("s3://").split("/", 1)

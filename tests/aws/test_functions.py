@@ -195,16 +195,17 @@ def test_only_an_error_that_can_pass_is_transient(lake):
 def test_a_sweep_goes_on_from_its_cursor_and_then_costs_little(lake):
     with proxy(lake.aws.port) as network:
         lake.configure(KEYED, AWS_ENDPOINT_URL=network.url, LANDFALL_WORK_SECONDS="0")
+        # More than one page of a listing. Most are passed over, which spares the emulator's slow queries.
         for n in range(1100):
-            lake.put(f"t/{n}.csv", f"id\n{n}\n")
+            lake.put(f"t/{n}.csv{'.tmp' if n % 10 else ''}", f"id\n{n}\n")
         assert lake.drive({"next": "sweep", "scheduled": True})["tally"]["batches"] == 0, (
             "these are their events' to take"
         )
         assert lake.invoke("sweep", lake.invoke("sweep", {}))["sweep"]["landing"]["after"]
         lake.functions.running.clear()
         del lake.env["LANDFALL_WORK_SECONDS"]
-        assert lake.drive({"next": "sweep"})["tally"]["batches"] == 1100
-        assert lake.rows("SELECT count(*), count(DISTINCT id) FROM integration.t") == [["1100", "1100"]]
+        assert lake.drive({"next": "sweep"})["tally"]["batches"] == 110
+        assert lake.rows("SELECT count(*), count(DISTINCT id) FROM integration.t") == [["110", "110"]]
         network.requests.clear()
         lake.drive({"next": "sweep"})
     assert len(network.requests) < 100

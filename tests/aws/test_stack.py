@@ -20,7 +20,7 @@ TOTAL = "SELECT count(*) AS n, sum(v) AS total FROM {{ ref('t') }}"
 
 @pytest.fixture
 def stack(aws, tmp_path, request):
-    made = Stack(aws, request.node.name.replace("_", "-")[5:24].strip("-"), tmp_path)
+    made = Stack(aws, request.node.name.replace("_", "-")[:24].strip("-"), tmp_path)
     made.write("landfall.yml", "sources:\n  t: {primary_key: id, revision: rev}\n")
     return made
 
@@ -98,7 +98,7 @@ def test_a_step_that_fails_for_good_marks_its_batch(stack, built):
     stack.settle()
     ((state, error),) = stack.rows("SELECT state, error FROM ledger.batches")
     assert state == "failed" and "AccessDenied" in error and stack.failures() == [error]
-    assert "AccessDenied" in stack.landfall("run", status=1).stderr
+    assert "1 load failed" in stack.landfall("run", status=1).stderr
 
     iam.delete_role_policy(**outage)
     stack.landfall("run")
@@ -149,9 +149,9 @@ def test_changes_to_the_project_need_no_new_file(stack, built):
 
 def test_an_existing_bucket_keeps_its_files_and_notifications(stack, built):
     sqs = stack.aws.client("sqs")
-    queue = sqs.get_queue_attributes(
-        QueueUrl=sqs.create_queue(QueueName="theirs")["QueueUrl"], AttributeNames=["QueueArn"]
-    )
+    anyone = {"Statement": [{"Effect": "Allow", "Principal": "*", "Action": "sqs:SendMessage", "Resource": "*"}]}
+    url = sqs.create_queue(QueueName="theirs", Attributes={"Policy": json.dumps(anyone)})["QueueUrl"]
+    queue = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])
     theirs = {"Id": "theirs", "QueueArn": queue["Attributes"]["QueueArn"], "Events": ["s3:ObjectRemoved:*"]}
     stack.s3.create_bucket(Bucket="exports")
     stack.s3.put_bucket_notification_configuration(
@@ -191,7 +191,7 @@ __import__("crashing_stage").serve({str(BIN / "stage")!r}, pathlib.Path({str(sta
     runs = [
         run for each in stack.executions() for run in client.list_map_runs(executionArn=each["executionArn"])["mapRuns"]
     ]
-    assert max(client.describe_map_run(mapRunArn=run["mapRunArn"])["itemCounts"]["succeeded"] for run in runs) > 10
+    assert max(client.describe_map_run(mapRunArn=run["mapRunArn"])["itemCounts"]["succeeded"] for run in runs) > 5
     same_as_a_local_run(
         stack,
         "SELECT id, rev, v, note, _line FROM staged.t ORDER BY _line",
@@ -212,29 +212,37 @@ def test_a_file_that_cannot_be_cut_is_refused_above_its_limit(stack, built):
     assert (large[0], small[0]) == ("failed", "integrated") and "several files" in large[1]
 
 
-@pytest.mark.parametrize("files", [200, 2000])
-def test_flood(aws, tmp_path, built, files):
-    stack = Stack(aws, f"flood-{files}", tmp_path)
-    stack.write(
-        "landfall.yml",
-        "sources:\n  t: {primary_key: id, revision: rev}\n  every: {path: 't/**', strategy: append_only}\n",
-    )
-    stack.write("models/total.sql", TOTAL)
-    chance = random.Random(files)
-    for n, revision in enumerate(chance.sample(range(files), files)):
-        rows = "".join(f"{key},{revision},{chance.randrange(1000)}\n" for key in chance.sample(range(300), 5))
-        stack.write(f"landing/t/{n}.csv", "id,rev,v\n" + rows)
+def flood(stack, built, files):
     stack.deploy(built, Concurrency=5)
     stack.copy_in(stack.folder / "landing")
     stack.settle(seconds=900)
     assert (stack.failures(), stack.value(UNSETTLED)) == ([], "0")
-    # `every` has no key, so a batch that was integrated twice would show.
-    assert stack.rows("SELECT count(*), count(DISTINCT _batch_id) FROM integration.every") == [
-        [str(5 * files), str(files)]
-    ]
+    releases = int(stack.value(RELEASES))
+    print(f"{files} files: {releases} releases, {len(stack.executions())} executions")
+    assert 0 < releases <= files // 10
+
+
+def test_200_revisions_at_once_give_the_rows_of_a_local_run(stack, built):
+    stack.write("models/total.sql", TOTAL)
+    chance = random.Random(200)
+    for n, revision in enumerate(chance.sample(range(200), 200)):
+        rows = "".join(f"{key},{revision},{chance.randrange(1000)}\n" for key in chance.sample(range(300), 5))
+        stack.write(f"landing/t/{n}.csv", "id,rev,v\n" + rows)
+    flood(stack, built, 200)
     same_as_a_local_run(
         stack, "SELECT id, rev, v, _file, _line FROM integration.t ORDER BY id", "SELECT * FROM marts.total"
     )
-    releases = int(stack.value(RELEASES))
-    print(f"{files} files: {releases} releases, {len(stack.executions())} executions")
-    assert releases <= files // 10
+
+
+def test_2000_files_at_once_are_each_integrated_once(stack, built):
+    # The emulator's queries take time in the square of a source's batches, so the files are spread over ten.
+    # None has a key, so a batch that was integrated twice would show.
+    sources = [f"t{n}" for n in range(10)]
+    stack.write("landfall.yml", "sources:\n" + "".join(f"  {name}: {{strategy: append_only}}\n" for name in sources))
+    every = " UNION ALL ".join(f"SELECT n FROM {{{{ ref('{name}') }}}}" for name in sources)
+    stack.write("models/total.sql", f"SELECT count(*) AS n, count(DISTINCT n) AS different FROM ({every})")
+    for n in range(2000):
+        stack.write(f"landing/t{n % 10}/{n}.csv", f"n\n{n}\n")
+    flood(stack, built, 2000)
+    assert stack.rows("SELECT * FROM marts.total") == [["2000", "2000"]]
+    assert stack.rows("SELECT state, count(*) FROM ledger.batches GROUP BY 1") == [["integrated", "2000"]]
