@@ -70,8 +70,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         sizes = {"small": (1_000, 10), "large": (args.rows, args.batches)}
         lines = [measure(args.landfall.resolve(), Path(scratch) / name, *size) for name, size in sizes.items()]
-    for cells in [lines[0].keys(), ["---"] * len(lines[0]), *(line.values() for line in lines)]:
-        print("|", " | ".join(cells), "|")
+        for cells in [lines[0].keys(), ["---"] * len(lines[0]), *(line.values() for line in lines)]:
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

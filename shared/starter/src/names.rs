@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use landfall_domain::Digest;
 
 const EXTENSIONS: [&str; 11] = ["csv", "tsv", "txt", "json", "jsonl", "ndjson", "parquet", "xlsx", "gz", "zst", "zip"];
 
@@ -36,7 +37,10 @@ fn named_after(file: &Path) -> String {
     let is_word = |word: &&str| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
     let own = name(&stem);
     let from_first_word = || own.split(|c: char| !c.is_alphanumeric()).skip_while(|word| !is_word(word)).join("_");
+    // A source's name is ASCII. Names in other scripts must still not share one.
+    let foreign: String = own.chars().filter(|c| c.is_alphabetic() && !c.is_ascii()).collect();
     source(&own)
+        .or_else(|| (!foreign.is_empty()).then(|| format!("data_{}", Digest::of(&foreign).short(6))))
         .or_else(|| source(&from_first_word()))
         .or_else(|| source(&name(file.parent()?)))
         .unwrap_or_else(|| "data".to_owned())
@@ -103,6 +107,7 @@ mod tests {
         assert_eq!(of(&["/a/Net Sales (EU).CSV.gz", "/gdp/2024-10-20.csv", "/1.csv"]), ["net_sales_eu", "gdp", "data"]);
         assert_eq!(of(&["/a/2026 budget.xlsx", "/charges/1767.51.a3f9.jsonl"]), ["budget", "charges"]);
         assert_eq!(of(&["/a/sales_2026-01.csv", "/a/sales_2026-02.csv", "/a/q1.csv"]), ["sales", "sales", "q1"]);
+        assert!(of(&["/a/注文.csv", "/a/顧客.csv"]).iter().all_unique());
     }
 
     #[test]
