@@ -114,6 +114,7 @@ def test_a_model_on_athena_equals_the_same_model_on_datafusion(aws, built, tmp_p
 
     # The second file masks rows of the first, and Athena must not see those.
     land("first", 1, range(3000))
+    stack.landfall("run")
     land("second", 2, range(2900, 3100))
     rows = stack.rows("SELECT * FROM marts.there ORDER BY 1, 2")
     assert len(rows) == 27 and rows == stack.rows("SELECT * FROM marts.here ORDER BY 1, 2")

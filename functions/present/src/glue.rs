@@ -3,7 +3,7 @@
 use landfall_aws::{Catalog, Listing};
 use landfall_domain::{Project, Result};
 use landfall_store::{Lake, paths};
-use landfall_table::{Snapshot, Table};
+use landfall_table::{Snapshot, Table, hive_columns};
 use rayon::prelude::*;
 
 /// The schema that holds the pinned inputs and the result of a model on Athena.
@@ -15,7 +15,7 @@ pub fn register(lake: &Lake, project: &Project, catalog: &Catalog, sweeping: boo
     let listing = |name: &str, table: &Table, snapshot: Snapshot| Listing {
         name: name.to_owned(),
         location: table.location(),
-        columns: snapshot.schema,
+        columns: hive_columns(&snapshot.schema),
     };
     let list_models = |schema: &str| {
         let tables = models.par_iter().filter(|(_, model)| model.schema == schema).map(|(name, model)| {

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use arrow::datatypes::{DataType, SchemaRef};
 use aws_sdk_glue::Client;
 use aws_sdk_glue::error::ProvideErrorMetadata;
 use aws_sdk_glue::types::builders::{StorageDescriptorBuilder, TableInputBuilder};
@@ -27,7 +26,8 @@ pub struct Catalog {
 pub struct Listing {
     pub name: String,
     pub location: String,
-    pub columns: SchemaRef,
+    /// Names and Hive types.
+    pub columns: Vec<(String, String)>,
 }
 
 impl Catalog {
@@ -115,48 +115,25 @@ fn external(
     storage: StorageDescriptorBuilder,
 ) -> Result<TableInputBuilder> {
     let columns = columns.iter().map(|(name, kind)| Column::builder().name(name).r#type(kind).build());
+    // -1 is how Glue spells an unbucketed table. The SDK would leave a 0 out, which Trino cannot read.
     let storage =
-        storage.location(location).number_of_buckets(0).set_columns(Some(columns.try_collect().context(name)?));
+        storage.location(location).number_of_buckets(-1).set_columns(Some(columns.try_collect().context(name)?));
     let table = TableInput::builder().name(name.to_lowercase()).table_type("EXTERNAL_TABLE");
     Ok(table.parameters("EXTERNAL", "TRUE").storage_descriptor(storage.build()))
 }
 
 fn delta(table: &Listing) -> Result<TableInput> {
     let Listing { name, location, columns } = table;
-    let columns: Vec<_> =
-        columns.fields().iter().map(|field| (field.name().clone(), hive_type(field.data_type()))).collect();
     let fingerprint = Digest::of_parts(columns.iter().flat_map(|(name, kind)| [name, kind]).chain([location]));
     let serde = SerDeInfo::builder().serialization_library("org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe");
     let storage = StorageDescriptor::builder()
         .input_format("org.apache.hadoop.mapred.SequenceFileInputFormat")
         .output_format("org.apache.hadoop.hive.ql.io.HiveSequenceFileOutputFormat")
         .serde_info(serde.parameters("path", location).build());
-    external(name, location, &columns, storage)?
+    external(name, location, columns, storage)?
         .parameters("table_type", "DELTA")
         .parameters("spark.sql.sources.provider", "delta")
         .parameters(FINGERPRINT, fingerprint.short(16))
         .build()
         .context(name)
-}
-
-fn hive_type(kind: &DataType) -> String {
-    match kind {
-        DataType::Boolean => "boolean".into(),
-        DataType::Int8 => "tinyint".into(),
-        DataType::Int16 => "smallint".into(),
-        DataType::Int32 => "int".into(),
-        DataType::Int64 => "bigint".into(),
-        DataType::Float32 => "float".into(),
-        DataType::Float64 => "double".into(),
-        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
-        DataType::Date32 => "date".into(),
-        DataType::Timestamp(..) => "timestamp".into(),
-        DataType::Binary => "binary".into(),
-        DataType::List(item) => format!("array<{}>", hive_type(item.data_type())),
-        DataType::Struct(fields) => {
-            let mut members = fields.iter().map(|field| format!("{}:{}", field.name(), hive_type(field.data_type())));
-            format!("struct<{}>", members.join(","))
-        }
-        _ => "string".into(),
-    }
 }

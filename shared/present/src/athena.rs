@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{Field, Schema};
 use landfall_domain::release::{AthenaQuery, Built, Inputs, ParquetTable, ReleaseId, Resume, TableVersion};
 use landfall_domain::{Context, Digest, Result, Time};
 use landfall_sql::{Relation, SqlError, fix_clock, quoted, rename_tables};
 use landfall_store::{Lake, paths, unique};
-use landfall_table::{DataFile, Part, Rows, Table, storable};
+use landfall_table::{DataFile, Part, Rows, Table, hive_columns, storable};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -114,11 +114,7 @@ pub fn hand_over(
     for input in model.inputs() {
         if !tables.contains_key(input) {
             let (name, folder) = named(&tables.len().to_string());
-            let columns = pin(build, input, &folder)?
-                .fields()
-                .iter()
-                .map(|field| (field.name().to_lowercase(), hive_type(field.data_type())))
-                .collect();
+            let columns = hive_columns(&*pin(build, input, &folder)?);
             tables.insert(
                 input,
                 ParquetTable { name, location: format!("{}/", build.lake.tables.location(&folder)), columns },
@@ -171,29 +167,6 @@ fn pin(build: &mut Build<'_>, input: &Input, folder: &str) -> Result<Arc<Schema>
     };
     let plan = plan_over(&build.engine, "SELECT * FROM input", rest)?;
     write(&build.engine, &[plan], &Table::new(&lake.tables, folder.to_owned())).map(|(schema, _)| schema)
-}
-
-fn hive_type(kind: &DataType) -> String {
-    match storable(kind) {
-        DataType::Int8 => "tinyint".into(),
-        DataType::Int16 => "smallint".into(),
-        DataType::Int32 => "int".into(),
-        DataType::Int64 => "bigint".into(),
-        DataType::Float32 => "float".into(),
-        DataType::Float64 => "double".into(),
-        DataType::Boolean => "boolean".into(),
-        DataType::Binary => "binary".into(),
-        DataType::Date32 => "date".into(),
-        DataType::Timestamp(..) => "timestamp".into(),
-        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
-        DataType::List(item) => format!("array<{}>", hive_type(item.data_type())),
-        DataType::Struct(fields) => {
-            let members: Vec<String> =
-                fields.iter().map(|field| format!("{}:{}", field.name(), hive_type(field.data_type()))).collect();
-            format!("struct<{}>", members.join(","))
-        }
-        _ => "string".into(),
-    }
 }
 
 fn save(build: &mut Build<'_>) -> Result<()> {

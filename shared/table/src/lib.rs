@@ -5,6 +5,7 @@
 
 mod actions;
 mod checkpoint;
+mod hive;
 mod keys;
 mod log;
 mod pages;
@@ -16,6 +17,7 @@ mod vectors;
 mod write;
 
 pub use actions::DataFile;
+pub use hive::hive_columns;
 pub use keys::{KeyIndex, key_hashes};
 pub use log::{Commit, Snapshot, Table};
 pub use part::{Fetched, Part, Rows};
