@@ -54,8 +54,8 @@ pub struct Done {
     pub drafts: BTreeMap<String, Draft>,
     ephemeral: BTreeMap<String, Relation>,
     pub waiting: Vec<Waiting>,
-    /// Models over a source that has had no file, with that source.
-    unseen: BTreeMap<String, String>,
+    /// The sources behind each model.
+    sources: BTreeMap<String, BTreeSet<String>>,
     pub built: Vec<Built>,
     /// The files that were written, which nothing else refers to.
     pub written: Vec<String>,
@@ -117,18 +117,21 @@ impl Build<'_> {
         Ok(None)
     }
 
-    /// A source behind the SQL that has had no file, and so has only the columns that are declared.
-    fn unseen_source(&self, sql: &Sql) -> Option<String> {
-        sql.inputs.iter().find_map(|input| match (input, self.inputs.get(&input.to_string())) {
-            (Input::Model(name), _) => self.done.unseen.get(name).cloned(),
-            (_, Some(InputVersion::Hash(_))) if Catalog::folder(input).is_some() => input.source().map(String::from),
-            _ => None,
-        })
+    /// The sources that the SQL reads, itself or through models.
+    fn sources_behind(&self, sql: &Sql) -> BTreeSet<String> {
+        let through_models =
+            sql.inputs.iter().filter_map(|input| self.done.sources.get(input.model()?)).flatten().cloned();
+        through_models.chain(sql.inputs.iter().filter_map(Input::source).map(String::from)).collect()
     }
 
-    /// The source whose first file may bring the column that the SQL missed.
-    pub fn excuse(&self, sql: &Sql, error: &SqlError) -> Option<String> {
-        self.unseen_source(sql).filter(|_| error.fault == Fault::UnknownColumn)
+    /// A source whose first file may bring the column that the SQL missed. Until then it has only declared columns.
+    pub fn excuse(&self, sql: &Sql, error: &SqlError) -> Result<Option<String>> {
+        for source in self.sources_behind(sql).into_iter().filter(|_| error.fault == Fault::UnknownColumn) {
+            if self.lake.source_state(&source)?.is_none_or(|state| state.schema.versions.is_empty()) {
+                return Ok(Some(source));
+            }
+        }
+        Ok(None)
     }
 
     pub fn relation(&mut self, input: &Input) -> Result<Relation, SqlError> {
@@ -181,12 +184,12 @@ impl Build<'_> {
             return Ok(());
         }
         let Some(fingerprint) = self.fingerprint(&model.sql) else { return Ok(()) };
-        self.done.unseen.extend(self.unseen_source(&model.sql).map(|source| (model.name.clone(), source)));
+        self.done.sources.insert(model.name.clone(), self.sources_behind(&model.sql));
         self.done.fingerprints.insert(model.name.clone(), fingerprint.clone());
         match self.make(model, fingerprint) {
             Ok(None) => {}
             Ok(Some(query)) => return Err(Stop::Athena(query)),
-            Err(error) if let Some(source) = self.excuse(&model.sql, &error) => self.wait(model, source),
+            Err(error) if let Some(source) = self.excuse(&model.sql, &error)? => self.wait(model, source),
             Err(error) => return Err(Stop::Failed(vec![failure(FailureKind::Model, &model.name, &model.sql, error)?])),
         }
         Ok(())

@@ -72,7 +72,7 @@ impl Checked {
         done: Result<(), (&Sql, SqlError)>,
     ) -> Result<()> {
         if let Err((sql, error)) = done
-            && build.excuse(sql, &error).is_none()
+            && build.excuse(sql, &error)?.is_none()
         {
             self.failures.push(failure(kind, name, sql, error)?);
         }

@@ -27,3 +27,35 @@ pub fn freshness_of<'a>(source: &Source, batches: impl IntoIterator<Item = &'a B
     };
     Freshness { source: source.name.clone(), newest_arrival, state }
 }
+
+#[cfg(test)]
+mod tests {
+    use landfall_domain::settings::Settings;
+    use landfall_domain::{BatchId, Digest, Receipt};
+
+    use super::*;
+
+    #[test]
+    fn a_source_ages_from_its_newest_file() {
+        let settings = Settings::parse("sources: {t: {freshness: {warn_after: 2h, error_after: 5h}}}").unwrap();
+        let hour = |hours: i64| Time::from_timestamp(hours * 3600, 0).unwrap();
+        let batches = [1, 0].map(|hours| {
+            let (batch_id, name) = (BatchId::new("t", "a", "v", 0), String::new);
+            let (arrived_at, sha256) = (hour(hours), Digest::of(""));
+            let receipt = Receipt {
+                batch_id,
+                source: name(),
+                file: name(),
+                version: name(),
+                arrived_at,
+                sha256,
+                bytes: 0,
+                raw: name(),
+            };
+            serde_json::from_value::<Batch>(serde_json::json!({"receipt": receipt, "change": ""})).unwrap()
+        });
+        let at = |hours| freshness_of(&settings.sources["t"], &batches, hour(hours)).state;
+        assert_eq!([3, 4, 7].map(at), [FreshnessState::Fresh, FreshnessState::Warn, FreshnessState::Error]);
+        assert_eq!(freshness_of(&settings.sources["t"], [], hour(9)).state, FreshnessState::Unchecked);
+    }
+}

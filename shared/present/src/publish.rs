@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use landfall_domain::release::{Inputs, ModelVersion, Release, ReleaseId, Rollback, TableVersion};
-use landfall_domain::{Error, Project, Result, now};
+use landfall_domain::{Context, Error, Project, Result, now};
 use landfall_store::{Lake, paths};
 use landfall_table::{Commit, Snapshot, Table};
 use serde::{Deserialize, Serialize};
@@ -111,7 +111,12 @@ impl Base {
         if let Some(draft) = self.committed(&folder, &model.fingerprint).filter(|_| is_head) {
             return Ok(draft);
         }
-        let snapshot = snapshot_at(&Table::new(&lake.tables, folder.clone()), model.table)?;
+        let table = Table::new(&lake.tables, folder.clone());
+        let snapshot = snapshot_at(&table, model.table)?;
+        // The log outlives the files that upkeep removes.
+        for file in &snapshot.files {
+            table.open(file).context(format_args!("version {} of {name} is no longer kept", snapshot.version))?;
+        }
         Ok(Draft { provenance: snapshot.state()?, rows: Stored::of(folder, &snapshot), committed: false })
     }
 

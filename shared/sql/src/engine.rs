@@ -84,6 +84,8 @@ impl Engine {
         config.options_mut().execution.sort_spill_reservation_bytes = (limits.memory_bytes / 64).min(10 << 20);
         let resources = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(limits.memory_bytes)))
+            // A merge of spilled runs would otherwise take all the memory, and starve the plan's other sorts.
+            .with_max_spill_merge_fan_in((limits.memory_bytes >> 22).clamp(2, 32))
             .with_max_temp_directory_size(u64::MAX);
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
@@ -154,7 +156,8 @@ impl Engine {
         })
     }
 
-    /// A hash join is fast and cannot spill. When memory runs out, the plan runs again with joins that sort.
+    /// A hash join is fast and cannot spill. When memory runs out, the plan runs again with joins that sort,
+    /// and with smaller batches.
     fn with_least_memory<T>(
         &self,
         plan: &Plan,
@@ -166,6 +169,7 @@ impl Engine {
             if frugal {
                 // DataFusion sorts for a join only where it may partition.
                 (options.optimizer.prefer_hash_join, options.execution.target_partitions) = (false, 2);
+                options.set("datafusion.execution.batch_size", "1024")?;
             } else if plan.rows_read() < PARALLEL_ROWS {
                 options.execution.target_partitions = 1;
             }

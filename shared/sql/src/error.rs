@@ -38,10 +38,6 @@ impl SqlError {
     pub(crate) fn place_of(error: &DataFusionError) -> Option<(usize, usize)> {
         error.diagnostic()?.span.map(|span| (span.start.line as usize, span.start.column as usize))
     }
-
-    pub(crate) fn at(self, place: datafusion::sql::sqlparser::tokenizer::Location) -> Self {
-        Self { place: (place.line > 0).then_some((place.line as usize, place.column as usize)), ..self }
-    }
 }
 
 impl fmt::Display for SqlError {

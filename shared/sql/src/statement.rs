@@ -96,7 +96,11 @@ impl Statement {
         let (references, _) = resolve_table_references(&DfStatement::Statement(ast.clone().into()), true)?;
         let mention = |reference: TableReference| {
             let (_, place) = seen.tables.iter().find(|(table, _)| *table == reference)?;
-            Some(Mention { parts: reference.to_vec(), place: SqlError::new("").at(*place).place, reference })
+            Some(Mention {
+                parts: reference.to_vec(),
+                place: Some((place.line as usize, place.column as usize)),
+                reference,
+            })
         };
         Ok(Self { purpose, tables: references.into_iter().filter_map(mention).collect(), clock: seen.clock, ast })
     }
