@@ -31,11 +31,22 @@ pub enum Broken {
     NoSync,
 }
 
-/// How much has gone wrong.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Weather {
+    /// Workers race, and nothing fails.
+    Calm,
+    /// Anything may fail. A file is whole or absent, and the ledger applies units one by one.
+    Cloud,
+    /// One worker on a disk, where a power cut tears unsynced files, and one call to the ledger is one transaction.
+    Laptop,
+}
+
+/// What a schedule went through.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Tally {
     pub calls: u64,
     pub switches: u64,
+    pub pieces: usize,
     pub failed_calls: u64,
     pub lost_replies: u64,
     pub repeated_writes: u64,
@@ -47,6 +58,7 @@ impl Tally {
     pub fn plus(self, other: Self) -> Self {
         Self {
             calls: self.calls + other.calls,
+            pieces: self.pieces + other.pieces,
             switches: self.switches + other.switches,
             failed_calls: self.failed_calls + other.failed_calls,
             lost_replies: self.lost_replies + other.lost_replies,
@@ -69,6 +81,7 @@ pub struct World {
     /// The lake with nothing in the way.
     pub lake: Lake,
     stores: [Arc<Memory>; 2],
+    weather: Weather,
     broken: Option<Broken>,
     /// One call in this many hands the turn on.
     switch_odds: u32,
@@ -79,20 +92,21 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(dice: &mut Rng, is_calm: bool, broken: Option<Broken>) -> Arc<Self> {
+    pub fn new(dice: &mut Rng, weather: Weather, broken: Option<Broken>) -> Arc<Self> {
         let stores: [Arc<Memory>; 2] = Default::default();
         let turns = Turns {
             dice: [dice.fork(), dice.fork()],
             turn: 0,
-            working: (0..WORKERS).collect(),
+            working: (0..if weather == Weather::Laptop { 1 } else { WORKERS }).collect(),
             tally: Tally::default(),
         };
         Arc::new(Self {
             lake: lake_in(stores[0].clone(), stores[1].clone()),
             stores,
+            weather,
             broken,
             switch_odds: 1 << dice.u32(1..7),
-            fault_odds: (!is_calm).then(|| 1 << dice.u32(6..10)),
+            fault_odds: (weather != Weather::Calm).then(|| 1 << dice.u32(6..10)),
             turns: Mutex::new(turns),
             wake: Default::default(),
         })
@@ -103,7 +117,7 @@ impl World {
     }
 
     pub fn cut_power(&self) {
-        self.stores.iter().for_each(|store| store.cut_power());
+        self.stores.iter().for_each(|store| store.cut_power(self.weather == Weather::Laptop));
     }
 
     /// Runs a worker in its turns, on a thread that also does all of its rayon work.
@@ -210,6 +224,9 @@ impl Ledger for Process {
     }
 
     fn write(&self, units: &[Vec<Write>]) -> Result<Vec<bool>> {
+        if self.world.weather == Weather::Laptop {
+            return self.call(Call::Write, || self.world.lake.ledger.write(units));
+        }
         let is_blind = self.world.broken == Some(Broken::BlindLedger);
         let sent =
             |write: &Write| Write { expect: if is_blind { Expect::Anything } else { write.expect }, ..write.clone() };

@@ -25,7 +25,7 @@ impl Line<'_> {
     fn values(self) -> Vec<String> {
         let Row { id, revision, amount, group, seen, note, .. } = self.row;
         let values: [&dyn ToString; 8] =
-            [&self.upload.id(), &self.number, id, revision, amount, group, &(seen * 3600), note];
+            [&self.upload.id(), &self.number, id, revision, amount, group, &(seen * 3_600_000_000), note];
         values.map(ToString::to_string).to_vec()
     }
 }
@@ -108,7 +108,7 @@ pub fn current(setup: Setup, lines: &[Line]) -> Rows {
 
 pub fn history(setup: Setup, lines: &[Line]) -> Rows {
     let when = |line: &Line| {
-        if setup.has_revision { line.row.revision } else { line.upload.version.arrived_at.timestamp() as f64 }
+        if setup.has_revision { line.row.revision } else { line.upload.version.arrived_at.timestamp_micros() as f64 }
     };
     let mut rows = Rows::new();
     for (at, line) in lines.iter().enumerate() {

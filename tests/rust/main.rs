@@ -6,6 +6,7 @@
 
 mod faults;
 mod fold;
+mod laptop;
 mod memory;
 mod observe;
 mod simulation;

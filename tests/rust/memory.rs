@@ -23,8 +23,14 @@ struct File {
 pub struct Memory(Mutex<BTreeMap<String, File>>);
 
 impl Memory {
-    pub fn cut_power(&self) {
-        self.0.lock().unwrap().retain(|_, file| file.is_durable);
+    /// With `tears`, about half of the unsynced files keep their names and part of their bytes.
+    pub fn cut_power(&self, tears: bool) {
+        let mut files = self.0.lock().unwrap();
+        files.retain(|_, file| file.is_durable || (tears && file.content.len().is_multiple_of(2)));
+        files
+            .values_mut()
+            .filter(|file| !file.is_durable)
+            .for_each(|file| file.content.truncate(file.content.len() / 2));
     }
 
     fn whole(&self, path: &str) -> Result<Bytes> {

@@ -22,11 +22,15 @@ fn texts(column: &ArrayRef) -> Vec<String> {
     let through = |kinds: &[DataType]| kinds.iter().fold(column.clone(), |column, kind| cast(&column, kind).unwrap());
     let numbers = match column.data_type() {
         DataType::Date32 | DataType::Timestamp(..) => {
-            through(&[DataType::Timestamp(TimeUnit::Second, None), DataType::Int64, DataType::Float64])
+            through(&[DataType::Timestamp(TimeUnit::Microsecond, None), DataType::Int64, DataType::Float64])
         }
         kind if kind.is_numeric() => through(&[DataType::Float64]),
         _ => {
-            return through(&[DataType::Utf8]).as_string::<i32>().iter().map(|text| text.unwrap_or("").into()).collect();
+            return through(&[DataType::Utf8])
+                .as_string::<i32>()
+                .iter()
+                .map(|text| text.unwrap_or("").into())
+                .collect();
         }
     };
     numbers
@@ -114,8 +118,11 @@ pub fn check_release(lake: &Lake, project: &Project) -> Result<BTreeMap<String, 
     let mut groups: BTreeMap<String, usize> =
         found.iter().map(|row| (row[0].clone(), row[1].parse().unwrap())).collect();
     let total = groups.remove("total");
-    ensure(total == Some(groups.values().sum()), || format!("a query saw part of a release: {found:?}"))
-        .map(|()| groups)
+    // Both are emptied when no file is left that gives the source columns.
+    ensure(found.is_empty() || total == Some(groups.values().sum()), || {
+        format!("a query saw part of a release: {found:?}")
+    })
+    .map(|()| groups)
 }
 
 /// Fails unless the marts are those of these current rows.

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use landfall_audit::{compare, verify};
+use landfall_domain::messages::Split;
 use landfall_domain::{BatchId, ErrorKind, Result, Retraction, Time, now};
 use landfall_present::Models;
 use landfall_store::{Lake, paths};
 
-use crate::faults::{Broken, INJECTED, Tally, WORKERS, World};
+use crate::faults::{Broken, INJECTED, Tally, WORKERS, Weather, World};
 use crate::memory::{Bucket, Memory};
 use crate::observe::{check_marts, check_tables, ensure};
 use crate::uploads::{SOURCE, STRATEGIES, Setup, random_uploads};
@@ -119,12 +120,16 @@ fn simulate(seed: u64, broken: Option<Broken>) -> Result<Tally, String> {
         (random_uploads(dice.usize(2..=6), 4, &mut dice), dice.u8(..4) == 0, dice.u8(..10) == 0);
     let tasks = random_tasks(uploads.len(), setups.len() > 1, is_calm, &mut dice);
     let story = format!("seed {seed}, calm: {is_calm}, {setups:?}, {tasks:?}");
-    let (world, projects) =
-        (World::new(&mut dice, is_calm, broken), Vec::from_iter(setups.iter().map(|setup| setup.project())));
+    let (world, projects) = (
+        World::new(&mut dice, if is_calm { Weather::Calm } else { Weather::Cloud }, broken),
+        Vec::from_iter(setups.iter().map(|setup| setup.project())),
+    );
     world.lake.adopt(&mut projects[0].clone()).unwrap();
     let crew = Crew {
         bucket: Bucket { uploads, landed: 0.into() },
         models: Models::compile(&projects[0]).unwrap(),
+        split: (dice.u8(..6) == 0).then_some(Split { piece_bytes: 40, whole_bytes: u64::MAX }),
+        pieces: 0.into(),
         setups,
         projects,
         acknowledged: Mutex::default(),
@@ -144,7 +149,9 @@ fn simulate(seed: u64, broken: Option<Broken>) -> Result<Tally, String> {
         .into_iter()
         .collect::<Result<()>>()
         .and_then(|()| alone.install(|| check_outcome(&world.lake, &crew, is_calm, replays)));
-    checked.map(|()| world.tally()).map_err(|error| format!("{error}\n  {story}"))
+    checked
+        .map(|()| Tally { pieces: crew.pieces.into_inner(), ..world.tally() })
+        .map_err(|error| format!("{error}\n  {story}"))
 }
 
 #[test]

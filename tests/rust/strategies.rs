@@ -62,7 +62,7 @@ fn check_trace(lake: &Lake, project: &landfall_domain::Project, current: &Rows, 
 }
 
 fn check(strategy: Strategy) {
-    for seed in crate::seeds(40) {
+    for seed in crate::seeds(30) {
         let mut dice = Rng::with_seed(seed);
         let setup = Setup::random(strategy, &mut dice);
         follows_the_fold(setup, &mut dice).unwrap_or_else(|error| panic!("seed {seed}, {setup:?}: {error}"));

@@ -1,11 +1,11 @@
 //! What the simulation's workers do: the steps in the order that the state machine calls them, and people's commands.
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use landfall_audit::{prepare_replay, set_retracted};
-use landfall_domain::messages::{IntegrateRequest, Next, StageRequest};
+use landfall_domain::messages::{FanOut, IntegrateRequest, Next, PieceRequest, Split, StageRequest};
 use landfall_domain::release::{PresentOutcome, PresentRequest};
 use landfall_domain::{BatchId, Error, Project, Receipt, Result, Time, now};
 use landfall_ingest::{Intake, Taken, restore_retractions, stalled};
@@ -36,6 +36,9 @@ pub struct Crew {
     pub setups: Vec<Setup>,
     pub projects: Vec<Project>,
     pub models: Models,
+    /// Set if files are staged in pieces.
+    pub split: Option<Split>,
+    pub pieces: AtomicUsize,
     /// The batches whose events were acknowledged.
     pub acknowledged: Mutex<Vec<Receipt>>,
     /// The retractions and restores that were confirmed to their users.
@@ -104,15 +107,7 @@ impl Crew {
         let (mut project, mut next) = (self.in_force(lake)?, Next::Stage);
         for _ in 0..100 {
             next = match next {
-                Next::Stage => {
-                    let request =
-                        StageRequest { source: SOURCE.into(), batches: batches.clone(), ..StageRequest::default() };
-                    if landfall_stage::stage(lake, &project, &request, &())?.outdated {
-                        Next::Stop
-                    } else {
-                        Next::Integrate
-                    }
-                }
+                Next::Stage => self.stage(lake, &project, batches.clone())?,
                 Next::Integrate => {
                     batches.clear();
                     let request = IntegrateRequest { source: SOURCE.into(), ..IntegrateRequest::default() };
@@ -126,6 +121,18 @@ impl Crew {
             };
         }
         Err(Error::failed("stage and integrate go round in circles"))
+    }
+
+    fn stage(&self, lake: &Lake, project: &Project, batches: Vec<BatchId>) -> Result<Next> {
+        let request = StageRequest { source: SOURCE.into(), batches, deadline: None, split: self.split };
+        let outcome = landfall_stage::stage(lake, project, &request, &())?;
+        let Some(FanOut { plan, pieces }) = outcome.fan_out else {
+            return Ok(if outcome.outdated { Next::Stop } else { Next::Integrate });
+        };
+        self.pieces.fetch_add(pieces.len(), SeqCst);
+        let request = |piece| PieceRequest { source: SOURCE.into(), plan: plan.clone(), piece };
+        pieces.into_iter().rev().try_for_each(|piece| landfall_stage::stage_piece(lake, project, &request(piece)))?;
+        Ok(Next::Stage)
     }
 
     fn publish(&self, lake: &Lake) -> Result<()> {

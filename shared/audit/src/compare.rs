@@ -86,7 +86,11 @@ pub fn compare(
                 .filter(|release| release.project != project.hash)
                 .map(|release| format!("the settings or models have changed since release {}", release.id)),
         );
-        let listed = release.into_iter().chain(last_release(&replica)?).flat_map(|release| release.models);
+        let listed = release.into_iter().chain(last_release(&replica)?).flat_map(|mut release| {
+            // A model that waits has no table, or an empty one if it once had rows.
+            release.waiting.iter().for_each(|waiting| _ = release.models.remove(&waiting.model));
+            release.models
+        });
         let names: BTreeSet<_> = listed.map(|(name, model)| (model.schema, name)).collect();
         tables.extend(names.into_iter().map(|(schema, name)| whole(&schema, &name)));
     }

@@ -34,7 +34,8 @@ pub fn sort_out<T>(results: impl IntoIterator<Item = Result<T>>, faults: &mut Ve
 }
 
 impl Evidence {
-    pub fn read(lake: &Lake, progress: &dyn Progress) -> Result<Self> {
+    /// A replay reads no retracted copy, so it need not stop at one that is lost for good.
+    pub fn read(lake: &Lake, with_retracted: bool, progress: &dyn Progress) -> Result<Self> {
         let (listed, mut faults) = (lake.raw.list("")?, Vec::new());
         let under = |folder: &str| {
             let folder = format!("{folder}/");
@@ -51,7 +52,9 @@ impl Evidence {
         for Retraction { batch_id, .. } in retractions.iter().filter(|fact| !receipts.contains_key(&fact.batch_id)) {
             faults.push(format!("raw holds a retraction of batch {batch_id}, but no receipt for that batch"));
         }
-        check_copies(lake, receipts.values().collect(), progress, &mut faults)?;
+        let is_retracted: BTreeMap<_, _> = retractions.iter().map(|fact| (&fact.batch_id, fact.retracted)).collect();
+        let is_wanted = |receipt: &&Receipt| with_retracted || is_retracted.get(&receipt.batch_id) != Some(&true);
+        check_copies(lake, receipts.values().filter(is_wanted).collect(), progress, &mut faults)?;
         let named: HashSet<&str> = receipts.values().map(|receipt| receipt.raw.as_str()).collect();
         let is_stray = |path: &String| !path.starts_with(['_', '.']) && !named.contains(path.as_str());
         let strays = listed.into_iter().map(|entry| entry.path).filter(is_stray).collect();
@@ -67,7 +70,7 @@ impl Evidence {
             self.faults.get(SHOWN).map(|_| format!("and {} more: see `landfall verify`", self.faults.len() - SHOWN));
         let lines: Vec<String> = self.faults.into_iter().take(SHOWN).chain(more).collect();
         Err(Error::failed(format!(
-            "raw is damaged, so nothing was replayed. Put these files back from a backup:\n  {}",
+            "raw is damaged, so nothing was replayed. Put these files back from a backup, or retract their batches:\n  {}",
             lines.join("\n  ")
         )))
     }

@@ -18,7 +18,7 @@ const SCHEMAS: [&str; 5] = ["integration", "history", "staging", "intermediate",
 /// Checks raw, brings the ledger in line with it, and starts a new epoch for every source. Returns the number of
 /// batches. The caller then loads and presents.
 pub fn prepare_replay(lake: &Lake, project: &Project, progress: &dyn Progress) -> Result<usize> {
-    let evidence = Evidence::read(lake, progress)?.intact()?;
+    let evidence = Evidence::read(lake, false, progress)?.intact()?;
     let mut by_source: BTreeMap<&str, Vec<&Receipt>> = BTreeMap::new();
     evidence.receipts.values().for_each(|receipt| by_source.entry(&receipt.source).or_default().push(receipt));
     by_source.values().flat_map(|receipts| receipts.chunks(5_000)).try_for_each(|receipts| record(lake, receipts))?;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, Schema};
 use landfall_domain::{Batch, Context, Counts, Error, Progress, Project, Receipt, Result, Slice, Staging, lineage};
-use landfall_store::{Lake, Record, paths};
-use landfall_table::{Part, Rows, Table};
+use landfall_present::last_release;
+use landfall_store::{Lake, Merged, Record, paths};
+use landfall_table::{Part, Rows, Snapshot, Table};
 use rayon::prelude::*;
 
 use crate::evidence::{Evidence, check_copies, sort_out};
@@ -45,7 +46,16 @@ pub fn verify(lake: &Lake, project: &Project, progress: &dyn Progress) -> Result
         batches.iter().for_each(|batch| rows += batch.counts());
         recorded.extend(batches.into_iter().map(|batch| batch.value.receipt));
     }
-    let Evidence { mut receipts, faults: mut raw_faults, mut strays, .. } = Evidence::read(lake, progress)?;
+    let models = sort_out([last_release(lake)], &mut faults)?.into_iter().flatten().flat_map(|release| release.models);
+    sort_out(
+        models.map(|(name, model)| {
+            check_table(lake, paths::model(&model.schema, &name), |latest| {
+                latest.is_some_and(|latest| latest.version >= model.table.version)
+            })
+        }),
+        &mut faults,
+    )?;
+    let Evidence { mut receipts, faults: mut raw_faults, mut strays, .. } = Evidence::read(lake, true, progress)?;
     let (mut batches, mut bytes) = (receipts.len() as u64, receipts.values().map(|receipt| receipt.bytes).sum());
     let mut unreceipted = Vec::new();
     for receipt in &recorded {
@@ -103,10 +113,10 @@ fn check_source(lake: &Lake, source: &str, batches: &[Record<Batch>], faults: &m
         check_part(lake, path, &slices).context(format_args!("the stored rows of {}{others}", name(slices[0].0)))
     };
     sort_out(parts.into_par_iter().map(check).collect::<Vec<_>>(), faults)?;
-    let is_merged = lake.merged(source)?.is_some();
-    let tables =
-        [check_table(lake, paths::integration(source), is_merged), check_table(lake, paths::history(source), false)];
-    sort_out(tables, faults).map(drop)
+    let merged = lake.merged(source)?.map(|merged| merged.merge);
+    let has_merge = |latest: &Snapshot| latest.state::<Merged>().is_ok_and(|state| Some(state.merge) >= merged);
+    let current = check_table(lake, paths::integration(source), |latest| latest.map_or(merged.is_none(), has_merge));
+    sort_out([current, check_table(lake, paths::history(source), |_| true)], faults).map(drop)
 }
 
 /// Fails unless the part holds each batch's rows where the ledger says.
@@ -135,15 +145,13 @@ fn check_part(lake: &Lake, path: String, slices: &[(&Receipt, &Slice)]) -> Resul
 }
 
 /// Fails unless every file of the table's newest version opens, and has the rows that the log says.
-fn check_table(lake: &Lake, folder: String, is_expected: bool) -> Result<()> {
+fn check_table(lake: &Lake, folder: String, is_recent: impl Fn(Option<&Snapshot>) -> bool) -> Result<()> {
     let table = Table::new(&lake.tables, folder);
-    let Some(latest) = table.latest()? else {
-        return if is_expected {
-            Err(Error::failed(format!("the table {} is missing", table.location())))
-        } else {
-            Ok(())
-        };
-    };
+    let latest = table.latest()?;
+    if !is_recent(latest.as_ref()) {
+        return Err(Error::failed(format!("the table {} is missing, or has lost commits", table.location())));
+    }
+    let Some(latest) = latest else { return Ok(()) };
     latest.files.par_iter().chain(&latest.tombstones).try_for_each(|file| {
         let live = u64::from(table.open(file)?.rows()).checked_sub(table.dead_rows(file)?.len());
         if live == Some(file.live_rows().into()) {

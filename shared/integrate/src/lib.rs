@@ -48,7 +48,13 @@ fn attempt(lake: &Lake, project: &Project, source: &Source, outcome: &mut Integr
     // The tables are read before the ledger, so a commit on top of them can rest on nothing older.
     let (base, history_base) = (table.latest()?, history.as_ref().map(Table::latest).transpose()?.flatten());
     let last: Option<State> = base.as_ref().map(Snapshot::state).transpose()?;
-    let merged_before = verdicts::settle(lake, &source.name, last.as_ref(), outcome)?;
+    let settled = verdicts::settle(lake, &source.name, last.as_ref(), outcome)?;
+    let is_overtaken = || table.latest().map(|latest| latest.map(|latest| latest.version) != base.as_ref().map(|base| base.version));
+    // The ledger is ahead if another worker has just committed, or if the table has lost commits.
+    let is_behind = settled != last.as_ref().map(|last| last.merge);
+    if is_behind && is_overtaken()? {
+        return Ok(None);
+    }
     outcome.rows = base.as_ref().map_or(0, Snapshot::rows);
     let finish = |next| Ok(Some(next));
     let epoch = match lake.source_state(&source.name)? {
@@ -62,7 +68,7 @@ fn attempt(lake: &Lake, project: &Project, source: &Source, outcome: &mut Integr
     // History is committed first, so an interrupted merge leaves it ahead.
     let history_merge = history_base.as_ref().map(Snapshot::state::<State>).transpose()?.map(|state| state.merge);
     let in_step = history.is_none() || history_merge == last.as_ref().map(|last| last.merge);
-    let is_sound = in_step && last.as_ref().map_or(!merged_before, |last| last.epoch == epoch);
+    let is_sound = in_step && !is_behind && last.as_ref().is_none_or(|last| last.epoch == epoch);
     let Planned::Ready(mut plan) = Plan::make(lake, source, &epoch, is_sound)? else { return finish(Next::Stage) };
     // Read again, since the schema must cover every batch in the plan.
     let Some(state) = lake.source_state(&source.name)?.filter(|state| state.epoch == epoch) else { return Ok(None) };
@@ -77,7 +83,7 @@ fn attempt(lake: &Lake, project: &Project, source: &Source, outcome: &mut Integr
         || history.as_ref().map(|history| merge.history(history, history_base.as_ref(), &plan, &incoming)).transpose(),
     );
     let (current, past) = (current?, past?);
-    let number = last.map_or(0, |last| last.merge + 1).max(now().timestamp_micros() as u64);
+    let number = settled.map_or(0, |merge| merge + 1).max(now().timestamp_micros() as u64);
     let mut state = State { epoch, merge: number, verdicts: Vec::new() };
     let commit = |table: &Table, base: Option<&Snapshot>, landed: land::Landed, state: &State| {
         let land::Landed { schema, files, tombstones } = landed;
@@ -86,11 +92,10 @@ fn attempt(lake: &Lake, project: &Project, source: &Source, outcome: &mut Integr
             Commit { operation: "MERGE", schema, files, tombstones, deletion_vectors: source.deletion_vectors, state },
         )
     };
-    if let (Some(history), Some(past)) = (&history, past) {
-        let is_overtaken = table.latest()?.map(|latest| latest.version) != base.as_ref().map(|base| base.version);
-        if is_overtaken || commit(history, history_base.as_ref(), past, &state)?.is_none() {
-            return Ok(None);
-        }
+    if let (Some(history), Some(past)) = (&history, past)
+        && (is_overtaken()? || commit(history, history_base.as_ref(), past, &state)?.is_none())
+    {
+        return Ok(None);
     }
     state.verdicts = plan.verdicts;
     let Some(committed) = commit(&table, base.as_ref(), current, &state)? else { return Ok(None) };

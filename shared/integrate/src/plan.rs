@@ -32,7 +32,7 @@ pub struct Plan {
 
 pub enum Planned {
     Ready(Plan),
-    /// A batch that the table has seen must be staged again first.
+    /// A batch that has been read before must be staged again first.
     Waiting,
 }
 
@@ -40,6 +40,11 @@ type Batches = BTreeMap<BatchId, Batch>;
 
 fn by_id(batches: impl IntoIterator<Item = landfall_store::Record<Batch>>) -> impl Iterator<Item = (BatchId, Batch)> {
     batches.into_iter().map(|batch| (batch.id().clone(), batch.value))
+}
+
+/// Such a batch's own execution may be past stage, so nobody else would stage it under a new epoch.
+fn was_read(batch: &Batch) -> bool {
+    batch.settlement.is_some() || batch.staging.is_some()
 }
 
 impl Plan {
@@ -50,7 +55,9 @@ impl Plan {
             if pending.is_empty() {
                 return Ok(Planned::Ready(Self::default()));
             }
-            if source.strategy != Strategy::Snapshot && pending.values().all(|batch| batch.settlement.is_none()) {
+            // A retracted newcomer can bring back an older version, whose twins `related` does not look for.
+            let is_new = |batch: &Batch| batch.settlement.is_none() && !batch.is_retracted();
+            if source.strategy != Strategy::Snapshot && pending.values().all(is_new) {
                 let (judged, context) = related(lake, source, pending)?;
                 match Self::judge(lake, source, epoch, judged, &context, true)? {
                     Planned::Ready(plan) if plan.afresh => {}
@@ -71,7 +78,7 @@ impl Plan {
         context: &Batches,
         is_sound: bool,
     ) -> Result<Planned> {
-        if judged.values().chain(context.values()).any(|batch| batch.settlement.is_some() && batch.needs_staging(epoch))
+        if judged.values().chain(context.values()).any(|batch| was_read(batch) && batch.needs_staging(epoch))
         {
             return Ok(Planned::Waiting);
         }
@@ -131,7 +138,7 @@ fn pending(lake: &Lake, source: &Source, epoch: &str) -> Result<(Batches, bool)>
             if taken.len() >= BATCHES || rows >= ROWS {
                 return Ok((taken, true));
             }
-            if batch.is_pending() && (batch.settlement.is_some() || !batch.needs_staging(epoch)) {
+            if batch.is_pending() && (was_read(&batch) || !batch.needs_staging(epoch)) {
                 rows += batch.counts().staged;
                 taken.insert(id, batch);
             }
@@ -144,9 +151,7 @@ fn pending(lake: &Lake, source: &Source, epoch: &str) -> Result<(Batches, bool)>
 fn related(lake: &Lake, source: &Source, new: Batches) -> Result<(Batches, Batches)> {
     let namesakes = |batches: &Batches| -> Result<Batches> {
         let files: BTreeSet<&str> = batches.values().map(|batch| batch.receipt.file.as_str()).collect();
-        let versions =
-            files.into_par_iter().map(|file| lake.versions_of(&source.name, file)).collect::<Result<Vec<_>>>()?;
-        Ok(by_id(versions.into_iter().flatten()).collect())
+        Ok(by_id(lake.versions_of_all(&source.name, &files)?).collect())
     };
     let mut judged = namesakes(&new)?;
     if !source.drops_identical_files() {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use landfall_domain::messages::IntegrateOutcome;
 use landfall_domain::{BatchId, Result, Settlement, Standing};
-use landfall_store::{Expect, Lake, Merged, Record, batch_writes, merged_write};
+use landfall_store::{Expect, Lake, Merged, Record, batch_units, merged_write};
 use serde::{Deserialize, Serialize};
 
 /// Kept in each commit of a source's tables.
@@ -26,11 +26,11 @@ pub struct Verdict {
 /// Copies the verdicts of the table's last commit to their batches, unless that is done. No later commit is made
 /// before this returns, so only the last one can ever be missing. Batches that were pending go to `outcome`.
 ///
-/// Returns whether the source was ever merged.
-pub fn settle(lake: &Lake, source: &str, last: Option<&State>, outcome: &mut IntegrateOutcome) -> Result<bool> {
+/// Returns the number of the last merge that the ledger knows of.
+pub fn settle(lake: &Lake, source: &str, last: Option<&State>, outcome: &mut IntegrateOutcome) -> Result<Option<u64>> {
     let merged = lake.merged(source)?;
     let Some(state) = last.filter(|state| merged.as_ref().is_none_or(|merged| merged.merge < state.merge)) else {
-        return Ok(merged.is_some());
+        return Ok(merged.map(|merged| merged.merge));
     };
     let verdicts: HashMap<&BatchId, &Verdict> =
         state.verdicts.iter().map(|verdict| (&verdict.batch_id, verdict)).collect();
@@ -50,7 +50,7 @@ pub fn settle(lake: &Lake, source: &str, last: Option<&State>, outcome: &mut Int
                 batch.failure = None;
             }
         }
-        let applied = lake.ledger.write(&batches.iter().map(batch_writes).collect::<Result<Vec<_>>>()?)?;
+        let applied = lake.ledger.write(&batch_units(&batches)?)?;
         for ((batch, was_pending), applied) in batches.into_iter().zip(were_pending).zip(applied) {
             if !applied {
                 open.push(batch.value.receipt.batch_id);
@@ -65,5 +65,5 @@ pub fn settle(lake: &Lake, source: &str, last: Option<&State>, outcome: &mut Int
         source,
         &Record { value, expect: merged.map_or(Expect::Absent, |merged| merged.expect) },
     )?])?;
-    Ok(true)
+    Ok(Some(state.merge))
 }

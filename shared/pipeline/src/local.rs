@@ -39,8 +39,8 @@ impl LocalLake {
     pub fn salvage(root: &Path, tell: impl Fn(String)) -> Result<Self> {
         let set_aside = |folder: &Path| {
             let (ledger, kept) = (folder.join(paths::LEDGER), folder.join("ledger.corrupt.db"));
+            check_format(&Folder::new(folder.join("raw")))?;
             if Sqlite::is_corrupt(&ledger) {
-                check_format(&Folder::new(folder.join("raw")))?;
                 Folder::new(folder).delete(&["wal", "shm"].map(|side| format!("{}-{side}", paths::LEDGER)))?;
                 std::fs::rename(&ledger, &kept).context(ledger.display())?;
                 tell(format!("warning: the ledger is corrupt, and was moved to {}", kept.display()));
@@ -111,9 +111,7 @@ impl LocalLake {
         let was_interrupted = self.lock.metadata().context(folder.display())?.len() > 0;
         if was_interrupted {
             // First, since a full disk may be what interrupted it.
-            [folder.clone(), folder.join("raw")]
-                .into_iter()
-                .try_for_each(|folder| Folder::new(folder).clear_scratch())?;
+            [folder.clone(), folder.join("raw")].into_iter().try_for_each(|folder| Folder::new(folder).recover())?;
             lake.source_names()?.iter().try_for_each(|source| remove_orphan_parts(lake, source, None).map(drop))?;
         }
         mark(true)?;

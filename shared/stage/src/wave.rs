@@ -1,9 +1,10 @@
 //! Stages several batches at once, folds their lessons in arrival order, and records them together.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use landfall_domain::messages::StageOutcome;
-use landfall_domain::schema::{Learned, Prior, Schema};
+use landfall_domain::schema::{Learned, Lesson, Prior, Schema};
 use landfall_domain::{Batch, Error, Progress, Result};
 use landfall_store::{Lake, Record, SourceState, UNIT_WRITES, Write, batch_writes, hash_write, source_write, unique};
 use rayon::prelude::*;
@@ -25,7 +26,7 @@ pub struct Wave<'a> {
 /// A batch, read under some prior.
 pub struct Read<'b> {
     pub batch: &'b Record<Batch>,
-    pub prior: Prior,
+    pub prior: Arc<Prior>,
     pub staged: Staged,
 }
 
@@ -55,19 +56,18 @@ impl<'a> Wave<'a> {
         }
     }
 
-    fn read<'b>(&self, batch: &'b Record<Batch>, schema: &Schema) -> Result<Read<'b>> {
+    fn read<'b>(&self, batch: &'b Record<Batch>, prior: Arc<Prior>) -> Result<Read<'b>> {
         // A new batch was hashed a moment ago. An old one may have rotted since.
-        if batch.settlement.is_some() {
+        if batch.settlement.is_some() || batch.failure.is_some() {
             self.lake.verify_raw(&batch.receipt)?;
         }
-        let prior = schema.prior(&batch.receipt.arrival());
         Ok(Read { batch, staged: self.crew.stage(&batch.receipt, &prior)?, prior })
     }
 
     /// Stages batches, which are in arrival order. Returns whether all were recorded, under a state that still holds.
-    pub fn run(
+    pub fn run<'b>(
         &self,
-        batches: &[Record<Batch>],
+        batches: &'b [Record<Batch>],
         state: &mut Record<SourceState>,
         outcome: &mut StageOutcome,
     ) -> Result<bool> {
@@ -75,10 +75,15 @@ impl<'a> Wave<'a> {
         let scouts = usize::from(state.schema.versions.is_empty() && batches[0].receipt.bytes <= SMALL_BYTES);
         let mut fold = Fold::new(state);
         for group in [&batches[..scouts], &batches[scouts..]] {
-            let schema = fold.schema.clone();
-            let read = group.par_iter().with_max_len(group.len() / 64 + 1).map(|batch| self.read(batch, &schema));
-            for read in read.collect::<Result<Vec<_>>>()? {
-                self.learn(&mut fold, read, &|batch, schema| self.read(batch, schema).map(Some))?;
+            let mut priors: Vec<Arc<Prior>> = Vec::new();
+            for (at, batch) in group.iter().enumerate() {
+                let is_shared = at > 0 && fold.schema.precedes(&group[at - 1].receipt.arrival());
+                priors.push(if is_shared { priors[at - 1].clone() } else { fold.schema.prior(&batch.receipt.arrival()).into() });
+            }
+            let read = group.par_iter().zip(priors).with_max_len(group.len() / 64 + 1);
+            for read in read.map(|(batch, prior)| self.read(batch, prior)).collect::<Result<Vec<_>>>()? {
+                let again = |batch: &'b Record<Batch>, schema: &Schema| self.read(batch, schema.prior(&batch.receipt.arrival()).into());
+                self.learn(&mut fold, read, &|batch, schema| again(batch, schema).map(Some))?;
             }
         }
         self.record(fold, state, outcome)
@@ -96,7 +101,13 @@ impl<'a> Wave<'a> {
             if fold.is_cut_short {
                 return shop.discard(&read.staged.segments);
             }
-            match fold.schema.learn(shop.rules.source, &arrival, &read.prior, &read.staged.lesson) {
+            // Most batches show just what the one before them showed.
+            let is_repeat = fold.others.last().is_some_and(|last| {
+                let taught_nothing = matches!(last.staged.lesson, Lesson::Columns(_)) && fold.schema.precedes(&last.batch.receipt.arrival());
+                taught_nothing && last.staged.lesson == read.staged.lesson
+            });
+            let learned = if is_repeat { Learned::Nothing } else { fold.schema.learn(shop.rules.source, &arrival, &read.prior, &read.staged.lesson) };
+            match learned {
                 Learned::Nothing => {
                     fold.others.push(read);
                     return Ok(());
@@ -136,7 +147,7 @@ impl<'a> Wave<'a> {
         }
         self.lake.tables.sync()?;
         let units = |group: &[Read<'_>], epoch: &str| {
-            group.iter().map(|read| self.writes(read, epoch)).collect::<Result<Vec<_>>>()
+            group.par_iter().with_min_len(128).map(|read| self.writes(read, epoch)).collect::<Result<Vec<_>>>()
         };
         if schema != state.schema {
             state.schema = schema;

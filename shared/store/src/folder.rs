@@ -1,17 +1,17 @@
 //! A store in a local folder. A file is written under a temporary name, then renamed without overwriting.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use landfall_domain::{Context, Error, Result};
 use tempfile::NamedTempFile;
 
+use crate::dirty::Dirty;
 use crate::{Entry, Store, Upload, Written};
 
 const SCRATCH: &str = ".tmp";
@@ -19,15 +19,12 @@ const SCRATCH: &str = ".tmp";
 pub struct Folder {
     root: PathBuf,
     mode: u32,
-    /// Files and folders that have changed since the last sync.
-    dirty: Mutex<BTreeSet<PathBuf>>,
-    /// Held while syncing, so that no sync returns before an earlier one that took its files.
-    syncing: Mutex<()>,
+    dirty: Arc<Dirty>,
 }
 
 impl Folder {
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), mode: 0o666, dirty: Mutex::default(), syncing: Mutex::default() }
+        Self { root: root.into(), mode: 0o666, dirty: Arc::default() }
     }
 
     /// Files get no write permission.
@@ -35,10 +32,14 @@ impl Folder {
         Self { mode: 0o444, ..self }
     }
 
-    /// Removes what interrupted writes left behind. Nothing else may be writing.
-    pub fn clear_scratch(&self) -> Result<()> {
+    /// Removes what an interrupted process left half-written, and makes durable what it finished but never synced,
+    /// since the next one will take that as done. Nothing else may be writing.
+    pub fn recover(&self) -> Result<()> {
         let left = self.list(SCRATCH)?.into_iter().map(|entry| entry.path);
-        self.delete(&left.collect::<Vec<_>>())
+        self.delete(&left.collect::<Vec<_>>())?;
+        let folders = walkdir::WalkDir::new(&self.root).into_iter().filter_entry(|entry| entry.file_type().is_dir());
+        self.dirty.add(folders.flatten().map(walkdir::DirEntry::into_path));
+        self.sync()
     }
 
     fn temporary(&self) -> io::Result<NamedTempFile> {
@@ -60,7 +61,7 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
                 fs::create_dir_all(folder)?;
-                lock(&self.dirty).extend(folder.ancestors().take(missing + 1).map(Path::to_owned));
+                self.dirty.add(folder.ancestors().take(missing + 1).map(Path::to_owned));
                 action()
             }
             done => done,
@@ -75,24 +76,20 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Written::Exists,
             linked => linked.map(|()| Written::Created)?,
         };
-        lock(&self.dirty).insert(folder.to_owned());
+        self.dirty.add([folder.to_owned()]);
         Ok(written)
     }
 
     fn publish(&self, file: &NamedTempFile, path: &str) -> io::Result<Written> {
         let written = self.link(file.path(), path)?;
         // A file that exists may be one that an interrupted run never synced.
-        lock(&self.dirty).insert(self.root.join(path));
+        self.dirty.add([self.root.join(path)]);
         Ok(written)
     }
 
     fn failed(&self, verb: &'static str, path: &str) -> impl Fn(io::Error) -> Error {
         move |error| Error::failed(format!("cannot {verb} {}: {error}", self.location(path)))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -133,12 +130,13 @@ impl Store for Folder {
     }
 
     fn put(&self, path: &str, content: Bytes) -> Result<Written> {
-        self.temporary_with(&content).and_then(|file| self.publish(&file, path)).map_err(self.failed("write", path))
+        let written = self.temporary_with(&content).and_then(|file| self.publish(&file, path));
+        written.inspect(|_| self.dirty.wrote(&self.root.join(path), content.len())).map_err(self.failed("write", path))
     }
 
     fn commit(&self, path: &str, content: Bytes) -> Result<Written> {
         let file = self.temporary_with(&content).map_err(self.failed("write", path))?;
-        lock(&self.dirty).insert(file.path().to_owned());
+        self.dirty.add([file.path().to_owned()]);
         self.sync()?;
         let written = self.link(file.path(), path).map_err(self.failed("write", path))?;
         drop(file);
@@ -156,7 +154,7 @@ impl Store for Folder {
     }
 
     fn copy(&self, from: &str, to: &str) -> Result<()> {
-        self.link(&self.root.join(from), to).map(drop).map_err(self.failed("link", from))
+        self.link(&self.root.join(from), to).map(drop).map_err(|error| Error::failed(format!("cannot link {} to {}: {error}", self.location(from), self.location(to))))
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Entry>> {
@@ -186,12 +184,7 @@ impl Store for Folder {
     }
 
     fn sync(&self) -> Result<()> {
-        let _one_at_a_time = lock(&self.syncing);
-        let dirty = std::mem::take(&mut *lock(&self.dirty));
-        sync_all(&self.root, &dirty).map_err(|error| {
-            lock(&self.dirty).extend(dirty);
-            self.failed("sync", "")(error)
-        })
+        self.dirty.sync().map_err(self.failed("sync", ""))
     }
 
     fn location(&self, path: &str) -> String {
@@ -203,19 +196,6 @@ impl Store for Folder {
     }
 }
 
-fn sync_all(root: &Path, dirty: &BTreeSet<PathBuf>) -> io::Result<()> {
-    // Flushing the file system also waits for other programs' data, so it pays only for many files.
-    if cfg!(target_os = "linux") && dirty.len() > 64 {
-        #[cfg(target_os = "linux")]
-        return Ok(rustix::fs::syncfs(File::open(root)?)?);
-    }
-    for path in dirty.iter().rev() {
-        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-        unless_missing(File::open(path))?.map_or(Ok(()), |file| file.sync_all())?;
-    }
-    Ok(())
-}
-
 struct FolderUpload<'a> {
     folder: &'a Folder,
     path: String,
@@ -224,7 +204,7 @@ struct FolderUpload<'a> {
 
 impl Write for FolderUpload<'_> {
     fn write(&mut self, content: &[u8]) -> io::Result<usize> {
-        self.file.as_file_mut().write(content)
+        self.file.as_file_mut().write(content).inspect(|&bytes| self.folder.dirty.wrote(self.file.path(), bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
