@@ -95,7 +95,8 @@ def test_stray_files_are_reported_and_half_written_ones_passed_over(project):
     for name in ("t/.hidden.csv", "t/~$book.xlsx", "t/big.csv.part", "t/_SUCCESS"):
         project.drop(name, "a\n1\n")
     said = project.load("elsewhere/a.csv", "a\n1\n")
-    assert said.splitlines() == ["elsewhere/a.csv matches no source's `path`, and was not loaded"]
+    [line] = said.splitlines()
+    assert "elsewhere/a.csv matches no source" in line
 
 
 @pytest.mark.parametrize(

@@ -158,6 +158,11 @@ impl Schema {
         columns.into_iter().collect()
     }
 
+    /// Whether every batch that changed the schema arrived before this one.
+    pub fn precedes(&self, arrival: &Arrival) -> bool {
+        self.versions.iter().all(|version| version.arrival < *arrival)
+    }
+
     /// Whether the fold could differ without this batch.
     pub fn depends_on(&self, batch: &BatchId) -> bool {
         !self.text_columns.is_empty() || self.versions.iter().any(|version| version.arrival.batch_id == *batch)

@@ -162,6 +162,19 @@ impl Block<'_> {
         self.lines.len()
     }
 
+    /// The first `rows` records as a block of their own, if there are many more and they did not come typed.
+    pub fn head(&self, rows: usize) -> Option<Self> {
+        let (mut cells, mut columns) = (Vec::with_capacity(rows * self.columns.len()), Vec::new());
+        for column in self.columns.iter().filter(|_| self.rows() > 4 * rows) {
+            let &Column::Cells { first, stride } = column else { return None };
+            columns.push(Column::Cells { first: cells.len(), stride: 1 });
+            cells.extend((0..rows).map(|row| self.cells[first + row * stride]));
+        }
+        let (names, lines, bytes) = (self.names.clone(), self.lines.get(..rows)?.to_vec(), self.bytes.clone());
+        let head = Self { names, lines, semicolons: self.semicolons, bytes, cells, columns, ..Self::default() };
+        (!head.columns.is_empty()).then_some(head)
+    }
+
     /// The column's values, if its file typed them.
     pub fn typed(&self, column: usize) -> Option<&ArrayRef> {
         if let Column::Typed(values) = &self.columns[column] { Some(values) } else { None }

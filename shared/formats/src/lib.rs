@@ -4,6 +4,7 @@
 //! can then be parsed into [`Block`]s on a core of its own.
 
 mod block;
+mod buffer;
 mod container;
 mod csv;
 mod decode;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use landfall_domain::settings::Source;
 use serde::{Deserialize, Serialize};
 
+use crate::buffer::Text;
 use crate::{Block, Result, csv, json, parquet, rejected, xlsx};
 
 /// A record boundary from which reading can start.
@@ -25,8 +26,8 @@ pub struct Segment {
 }
 
 pub(crate) enum Content {
-    Csv { data: Vec<u8>, layout: Arc<csv::Layout>, last: bool },
-    Json { data: Vec<u8>, framing: json::Framing, last: bool },
+    Csv { data: Text, layout: Arc<csv::Layout>, last: bool },
+    Json { data: Text, framing: json::Framing, last: bool },
     Sheet(xlsx::Rows),
     Parquet(parquet::Rows),
 }

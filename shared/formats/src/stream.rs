@@ -7,6 +7,7 @@ use encoding_rs::{Encoding, UTF_8};
 use landfall_domain::limits;
 use landfall_domain::settings::FileType;
 
+use crate::buffer::{Buffer, Text};
 use crate::container::Reading;
 use crate::decode::Utf8;
 use crate::input::{Faultless, Input};
@@ -23,26 +24,6 @@ enum Syntax {
     Json(json::Framing),
 }
 
-struct Buffer<'a> {
-    from: Box<dyn Read + 'a>,
-    data: Vec<u8>,
-    ended: bool,
-    /// How much more the stream is expected to hold.
-    expected: u64,
-}
-
-impl Buffer<'_> {
-    fn fill(&mut self, bytes: usize) -> Result<()> {
-        let wanted = bytes.saturating_sub(self.data.len()) as u64;
-        if !self.ended {
-            self.data.reserve_exact(wanted.min(self.expected) as usize + 64);
-            let read = self.from.by_ref().take(wanted).read_to_end(&mut self.data)? as u64;
-            (self.ended, self.expected) = (read < wanted, self.expected.saturating_sub(read));
-        }
-        Ok(())
-    }
-}
-
 /// `raw` is set when the stream is the raw file itself.
 pub fn read(from: &mut dyn Read, name: &str, raw: Option<&Input>, reading: &mut Reading<'_>) -> Result<()> {
     let mut mark = Vec::new();
@@ -55,19 +36,19 @@ pub fn read(from: &mut dyn Read, name: &str, raw: Option<&Input>, reading: &mut 
         reading.findings.recognise(encoding.name());
         (Box::new(Utf8::new(BufReader::with_capacity(64 << 10, mark.chain(from)), encoding)), None)
     };
-    let mut buffer = Buffer { from, data: Vec::new(), ended: false, expected: raw.map_or(u64::MAX, Input::len) };
+    let mut buffer = Buffer::new(from, raw.map(Input::len));
     buffer.fill(SAMPLE)?;
-    let Some((syntax, header_bytes)) = recognise(&buffer.data, buffer.ended, name, reading)? else { return Ok(()) };
+    let Some((syntax, header_bytes)) = recognise(&buffer.text, buffer.ended, name, reading)? else { return Ok(()) };
     let newline = if let Syntax::Csv(layout) = &syntax { layout.dialect.newline } else { b'\n' };
-    let line = reading.next_line + count(&buffer.data[..header_bytes], newline);
+    let line = reading.next_line + count(&buffer.text[..header_bytes], newline);
     let mut start = Position { offset: (mark_bytes + header_bytes) as u64, line };
-    buffer.data.drain(..header_bytes);
+    buffer.skip(header_bytes);
     let until = reading.options.until;
     if let (Some(Input::Raw { store, path, bytes }), true) = (raw, reading.options.from.is_some() || until.is_some()) {
         start = reading.options.from.unwrap_or(start);
         let expected = until.unwrap_or(*bytes) - start.offset;
         let from = Box::new(Faultless(store.open(path, start.offset)?).take(expected));
-        buffer = Buffer { from, data: Vec::new(), ended: false, expected };
+        buffer = Buffer::new(from, Some(expected));
     }
     loop {
         let (data, ended) = next_segment(&mut buffer, &syntax, reading.options.segment_bytes, start.line)?;
@@ -119,21 +100,20 @@ fn recognise(sample: &[u8], whole: bool, name: &str, reading: &mut Reading<'_>) 
 }
 
 /// Takes whole records from the buffer, and says whether the stream has ended.
-fn next_segment(buffer: &mut Buffer<'_>, syntax: &Syntax, bytes: usize, line: u64) -> Result<(Vec<u8>, bool)> {
+fn next_segment(buffer: &mut Buffer<'_>, syntax: &Syntax, bytes: usize, line: u64) -> Result<(Text, bool)> {
     let mut wanted = bytes.min(limits::RECORD_BYTES);
     loop {
         buffer.fill(wanted + TAIL + 1)?;
-        if buffer.ended && buffer.data.len() <= wanted + TAIL {
-            return Ok((std::mem::take(&mut buffer.data), true));
+        if buffer.ended && buffer.text.len() <= wanted + TAIL {
+            return Ok((buffer.take(buffer.text.len()), true));
         }
-        let window = &buffer.data[..wanted];
+        let window = &buffer.text[..wanted];
         let end = match syntax {
             Syntax::Csv(layout) => csv::last_record_end(window, layout.dialect),
             Syntax::Json(framing) => framing.last_record_end(window),
         };
         if let Some(end) = end {
-            let rest = buffer.data.split_off(end);
-            return Ok((std::mem::replace(&mut buffer.data, rest), false));
+            return Ok((buffer.take(end), false));
         }
         if wanted == limits::RECORD_BYTES {
             return rejected(too_long(line));

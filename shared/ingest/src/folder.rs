@@ -2,14 +2,14 @@
 //!
 //! A file's size, times and inode only decide whether to hash it again. Its bytes decide whether it is a new batch.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use landfall_domain::{Progress, Project, Receipt, Result, Time, is_passed_over, now};
+use landfall_domain::{Digest, Progress, Project, Receipt, Result, Time, is_passed_over, now};
 use landfall_store::{Expect, Lake, Scan, Write};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -173,7 +173,9 @@ fn take_all(
     std::thread::sleep((last_change + TICK - now()).min(TICK).to_std().unwrap_or_default());
     progress.start("copying", found.iter().map(|file| file.metadata.len()).sum());
     let read_at = now();
-    let taken = found.par_iter().map(|file| take(lake, landing, file, progress)).collect::<Result<Vec<_>>>()?;
+    let previous = last_hashes(lake, found)?;
+    let taken = found.par_iter().map(|file| take(lake, landing, file, previous.get(&file.key()).copied(), progress));
+    let taken = taken.collect::<Result<Vec<_>>>()?;
     let mut units = Vec::new();
     for (file, taken) in found.iter().zip(taken) {
         // Where times are whole seconds, a recent stamp proves nothing, and the file is hashed once more.
@@ -195,10 +197,28 @@ fn take_all(
     lake.ledger.write(&units).map(drop)
 }
 
-fn take(lake: &Lake, landing: &Path, found: &Found<'_>, progress: &dyn Progress) -> Result<Taken> {
+/// The hash of each file's newest recorded version, by [`Found::key`].
+fn last_hashes(lake: &Lake, found: &[Found<'_>]) -> Result<HashMap<String, Digest>> {
+    let (mut by_source, mut hashes) = (HashMap::<&str, BTreeSet<&str>>::new(), HashMap::new());
+    for file in found {
+        by_source.entry(file.source).or_default().insert(&file.file);
+    }
+    for (source, files) in by_source {
+        let mut versions = lake.versions_of_all(source, &files)?;
+        versions.sort_by_key(|batch| batch.receipt.arrived_at);
+        hashes.extend(versions.iter().map(|batch| (format!("{source}/{}", batch.receipt.file), batch.receipt.sha256)));
+    }
+    Ok(hashes)
+}
+
+fn take(
+    lake: &Lake,
+    landing: &Path,
+    found: &Found<'_>,
+    previous: Option<Digest>,
+    progress: &dyn Progress,
+) -> Result<Taken> {
     let Found { source, file, metadata, arrived_at } = found;
-    let versions = lake.versions_of(source, file)?;
-    let previous = versions.iter().map(|batch| &batch.receipt).max_by_key(|receipt| receipt.arrived_at);
     let mut attempt = 0;
     loop {
         let version = format!("{}.{attempt}", arrived_at.timestamp_micros());
@@ -214,7 +234,7 @@ fn take(lake: &Lake, landing: &Path, found: &Found<'_>, progress: &dyn Progress)
             }
             Err(CopyError::Landing(error)) => return Ok(Taken::Unreadable(error.to_string())),
             Ok((_, after)) if stamp(&after) != stamp(metadata) => return Ok(Taken::Deferred),
-            Ok((copy, _)) if previous.is_some_and(|last| last.sha256 == copy.receipt.sha256) => {
+            Ok((copy, _)) if previous == Some(copy.receipt.sha256) => {
                 return Ok(Taken::Unchanged);
             }
             Ok((copy, _)) => match copy.keep(lake)? {

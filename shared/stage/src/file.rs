@@ -13,8 +13,8 @@ use crate::segment::{Converted, Job, Workshop};
 use crate::typing::Profile;
 use crate::verdict::{Staged, conclude};
 
-/// The most text that goes into one part. A core holds about twice this.
-pub const SEGMENT_BYTES: usize = 16 << 20;
+/// How much text goes into one part. Each core holds about three times this.
+pub const SEGMENT_BYTES: usize = 8 << 20;
 /// Files up to this size share parts.
 pub const SMALL_BYTES: u64 = 512 << 10;
 
@@ -40,6 +40,10 @@ impl Crew<'_> {
         let read = self.job(receipt, prior, Profile::default()).and_then(|job| {
             let options = Options { segment_bytes: segment_bytes(receipt.bytes), from: None, until: None };
             let findings = self.read(&job, options, true, &mut segments)?;
+            // Rows rank by the order of their parts, which a shared part would upset.
+            if segments.len() > 1 {
+                self.shop.staged.store_held(segments.values_mut().map(|segment| &mut segment.staged))?;
+            }
             Ok((job.profile(), findings))
         });
         conclude(self.shop, receipt, prior, read, segments.into_values().collect())
@@ -90,7 +94,7 @@ impl Crew<'_> {
     ) -> Result<Findings> {
         let results = Mutex::new(Vec::new());
         let convert = |index: usize, segment: Segment| {
-            let result = job.convert(&segment, Some(&self.room).filter(|_| small));
+            let result = job.convert(&segment, Some(&self.room).filter(|_| small && index == 0));
             results.lock().unwrap_or_else(PoisonError::into_inner).push((index, result));
         };
         let mut count = 0;
@@ -142,8 +146,10 @@ fn cores() -> usize {
     *CORES
 }
 
-/// Cuts a file into equal segments, and one of a few megabytes into enough for every core.
+/// Cuts a file into equal segments: one of a few megabytes into two, and a huge one into fewer, larger parts.
 fn segment_bytes(file_bytes: u64) -> usize {
-    let bytes = file_bytes.max(SEGMENT_BYTES as u64 / 4) as usize;
-    bytes.div_ceil(bytes.div_ceil(SEGMENT_BYTES).next_multiple_of(2)) + (bytes >> 10)
+    let bytes = (file_bytes as usize).max(SEGMENT_BYTES / 2);
+    let most = (bytes >> 8).clamp(SEGMENT_BYTES, 3 * SEGMENT_BYTES);
+    let count = bytes.div_ceil(most).next_multiple_of(2);
+    (bytes + (64 << 10)).div_ceil(count)
 }

@@ -44,7 +44,7 @@ pub struct Converted {
     pub totals: Vec<TotalsRow>,
     pub failure: Option<String>,
     /// How each column was read, and whether any value depended on more than its type.
-    readings: BTreeMap<String, (Reading, bool)>,
+    pub readings: BTreeMap<String, (Reading, bool)>,
 }
 
 /// A row labelled as totals, whose figures have yet to be checked.
@@ -175,6 +175,10 @@ impl Job<'_> {
         let line = block.lines.first().map_or(segment_line, |&line| line as u64);
         if profile.is_new(&block.names, line) {
             Arc::make_mut(&mut profile).meet(&block.names, line, block.semicolons, rules.source, self.prior);
+            // A few rows mostly settle the types and spellings, which spares the rest the careful readers.
+            if let Some(mut head) = block.head(8) {
+                Sieve::new(rules, &mut head, lineage).sift(&mut profile)?;
+            }
         }
         let sifted = Sieve::new(rules, block, lineage).sift(&mut profile)?;
         if !Arc::ptr_eq(&profile, &shared) {

@@ -69,6 +69,7 @@ pub fn conclude(
     if columns.is_ok() {
         totals::settle(shop, receipt, &profile, &mut staged.segments, &mut findings)?;
     }
+    staged.segments.iter_mut().for_each(|segment| segment.readings.clear());
     let (counts, faults) = tally(&staged.segments);
     if counts.read == 0 {
         findings.note("the file has no rows");

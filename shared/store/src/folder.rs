@@ -154,7 +154,9 @@ impl Store for Folder {
     }
 
     fn copy(&self, from: &str, to: &str) -> Result<()> {
-        self.link(&self.root.join(from), to).map(drop).map_err(|error| Error::failed(format!("cannot link {} to {}: {error}", self.location(from), self.location(to))))
+        self.link(&self.root.join(from), to).map(drop).map_err(|error| {
+            Error::failed(format!("cannot link {} to {}: {error}", self.location(from), self.location(to)))
+        })
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Entry>> {

@@ -3,6 +3,7 @@
 //! Every call blocks. Steps run on plain threads, and only the SQL engine and the AWS clients are asynchronous.
 
 pub mod contract;
+mod dirty;
 mod files;
 mod folder;
 mod lake;
@@ -21,5 +22,5 @@ pub use landing::{Landing, Multipart, Notice, Version};
 pub use ledger::{Expect, Item, Ledger, Scan, UNIT_WRITES, Write};
 pub use project::{Deployed, PROJECT_PATHS, read_project};
 pub use raw::{FORMAT_VERSION, check_format};
-pub use records::{Merged, Record, SourceState, batch_writes, hash_write, merged_write, source_write};
+pub use records::{Merged, Record, SourceState, batch_units, batch_writes, hash_write, merged_write, source_write};
 pub use sqlite::Sqlite;

@@ -3,10 +3,12 @@
 //! A batch has an item in its source's pending list exactly while [`Batch::is_pending`], because both are written
 //! in one unit. No counter is shared between batches, so a flood of files has no hot key.
 
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 
 use landfall_domain::schema::Schema;
 use landfall_domain::{Batch, BatchId, Context, Digest, Receipt, Result};
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +57,10 @@ impl<T: DeserializeOwned> Record<T> {
         let value = serde_json::from_str(&item.body).context(format_args!("the ledger's record {}", item.key))?;
         Ok(Self { value, expect: Expect::Version(item.version) })
     }
+}
+
+fn parse_all<T: DeserializeOwned + Send>(items: Vec<Item>) -> Result<Vec<Record<T>>> {
+    items.into_par_iter().with_min_len(128).map(|item| Record::parse(&item)).collect()
 }
 
 impl<T> Deref for Record<T> {
@@ -125,6 +131,11 @@ pub fn batch_writes(batch: &Record<Batch>) -> Result<Vec<Write>> {
     Ok(vec![batch.write(batches(source), id)?, listed])
 }
 
+/// A unit for each batch.
+pub fn batch_units(batches: &[Record<Batch>]) -> Result<Vec<Vec<Write>>> {
+    batches.par_iter().with_min_len(128).map(batch_writes).collect()
+}
+
 /// Lets [`Lake::identical_batches`] find this batch.
 pub fn hash_write(receipt: &Receipt) -> Write {
     Write::marker(hashes(&receipt.source), format!("{}{}", receipt.sha256, receipt.batch_id))
@@ -143,8 +154,8 @@ impl Lake {
         self.ledger.get(partition, &[key])?.into_iter().flatten().next().as_ref().map(Record::parse).transpose()
     }
 
-    pub fn records<T: DeserializeOwned>(&self, partition: &str, scan: Scan<'_>) -> Result<Vec<Record<T>>> {
-        self.ledger.scan(partition, scan)?.iter().map(Record::parse).collect()
+    pub fn records<T: DeserializeOwned + Send>(&self, partition: &str, scan: Scan<'_>) -> Result<Vec<Record<T>>> {
+        parse_all(self.ledger.scan(partition, scan)?)
     }
 
     /// Applies one unit, and says whether its conditions held.
@@ -168,7 +179,7 @@ impl Lake {
     /// Those of `ids` that are recorded.
     pub fn batches(&self, source: &str, ids: &[BatchId]) -> Result<Vec<Record<Batch>>> {
         let keys: Vec<&str> = ids.iter().map(BatchId::as_str).collect();
-        self.ledger.get(&batches(source), &keys)?.iter().flatten().map(Record::parse).collect()
+        parse_all(self.ledger.get(&batches(source), &keys)?.into_iter().flatten().collect())
     }
 
     /// A source's batches in the order of their ids.
@@ -186,6 +197,22 @@ impl Lake {
             self.scan_batches(source, Scan { prefix: &BatchId::prefix(source, file), ..Scan::default() })?;
         found.retain(|batch| batch.receipt.file == file);
         Ok(found)
+    }
+
+    /// Every recorded version of each of these files.
+    pub fn versions_of_all(&self, source: &str, files: &BTreeSet<&str>) -> Result<Vec<Record<Batch>>> {
+        // Where the files are a good share of the source, one scan beats a query for each.
+        let limit = files.len() * 2;
+        if files.len() > 16 {
+            let items = self.ledger.scan(&batches(source), Scan { limit: Some(limit), ..Scan::default() })?;
+            if items.len() < limit {
+                let mut all: Vec<Record<Batch>> = parse_all(items)?;
+                all.retain(|batch| files.contains(batch.receipt.file.as_str()));
+                return Ok(all);
+            }
+        }
+        let versions = files.par_iter().map(|file| self.versions_of(source, file)).collect::<Result<Vec<_>>>()?;
+        Ok(versions.into_iter().flatten().collect())
     }
 
     /// The staged batches that have these bytes.
@@ -227,6 +254,6 @@ impl Lake {
         let mut stuck = self.batches(source, ids)?;
         stuck.retain(|batch| batch.is_pending());
         stuck.iter_mut().for_each(|batch| batch.failure = Some(format!("{cause:.2000}")));
-        self.ledger.write(&stuck.iter().map(batch_writes).collect::<Result<Vec<_>>>()?).map(drop)
+        self.ledger.write(&batch_units(&stuck)?).map(drop)
     }
 }

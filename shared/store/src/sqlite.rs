@@ -29,7 +29,7 @@ impl Sqlite {
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-                 PRAGMA wal_autocheckpoint = 200; PRAGMA journal_size_limit = 0;",
+                 PRAGMA wal_autocheckpoint = 200; PRAGMA journal_size_limit = 0; PRAGMA cache_size = -16000;",
             )?;
             connection.execute_batch(TABLE)?;
             Ok(connection)
@@ -131,7 +131,9 @@ impl Ledger for Sqlite {
                 }
                 applied.push(allowed);
             }
-            transaction.commit().map(|()| applied)
+            transaction.commit()?;
+            // The first write has folded a long log into the file. A run's later writes change the same pages again.
+            connection.pragma_update(None, "wal_autocheckpoint", 4_000).map(|()| applied)
         })
     }
 }

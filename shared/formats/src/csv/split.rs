@@ -72,8 +72,27 @@ fn close_quote<const N: usize>(marks: &mut Marks<'_, N>, data: &[u8], dialect: D
 
 /// Where the last whole record ends, in data that starts at a record.
 pub fn last_record_end(data: &[u8], dialect: Dialect) -> Option<usize> {
-    let first_quote = dialect.quote.and_then(|quote| memchr::memchr(quote, data)).unwrap_or(data.len());
-    let mut end = memchr::memrchr(dialect.newline, &data[..first_quote]).map(|at| at + 1);
+    let near_end = outside_quotes(&data[..data.len() - data.len() / 64], dialect);
+    near_end
+        .and_then(|from| last_record_end_from(data, from, dialect))
+        .or_else(|| last_record_end_from(data, 0, dialect))
+}
+
+/// A late position that lies outside quotes whatever came before: just after a lone quote that cannot open a field.
+/// Inside quotes it closes them, and outside it is plain text.
+fn outside_quotes(data: &[u8], dialect: Dialect) -> Option<usize> {
+    let quote = dialect.quote.filter(|_| dialect.escape.is_none())?;
+    let is_lone = |at: usize| data.get(at + 1).is_some_and(|&next| next != quote) && data[..at].last() != Some(&quote);
+    memchr::memrchr_iter(quote, data)
+        .take(256)
+        .find(|&at| is_lone(at) && !dialect.opens_field(data, at))
+        .map(|at| at + 1)
+}
+
+fn last_record_end_from(data: &[u8], from: usize, dialect: Dialect) -> Option<usize> {
+    let first_quote =
+        dialect.quote.and_then(|quote| memchr::memchr(quote, &data[from..])).map_or(data.len(), |at| from + at);
+    let mut end = memchr::memrchr(dialect.newline, &data[from..first_quote]).map(|at| from + at + 1);
     let (quote, escape) = dialect.quoting();
     let mut marks = Marks::new(data, [dialect.newline, quote, escape], first_quote);
     loop {
