@@ -7,7 +7,6 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::SQLOptions;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::functions_aggregate::count::count_all;
@@ -24,6 +23,7 @@ use landfall_table::conform;
 use tokio::runtime::Runtime;
 
 use crate::coerce::Coercion;
+use crate::memory::Halves;
 use crate::planner::{OPTIONS, Scope};
 use crate::relation::retyped;
 use crate::scan::Scan;
@@ -83,9 +83,9 @@ impl Engine {
         let mut config = SessionConfig::from(OPTIONS.clone()).with_create_default_catalog_and_schema(false);
         config.options_mut().execution.sort_spill_reservation_bytes = (limits.memory_bytes / 64).min(10 << 20);
         let resources = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(limits.memory_bytes)))
+            .with_memory_pool(Arc::new(Halves::new(limits.memory_bytes)))
             // A merge of spilled runs would otherwise take all the memory, and starve the plan's other sorts.
-            .with_max_spill_merge_fan_in((limits.memory_bytes >> 22).clamp(2, 32))
+            .with_max_spill_merge_fan_in((limits.memory_bytes >> 23).clamp(2, 32))
             .with_max_temp_directory_size(u64::MAX);
         let mut builder = SessionStateBuilder::new()
             .with_config(config)

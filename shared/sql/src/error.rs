@@ -92,7 +92,13 @@ impl From<DataFusionError> for SqlError {
                 }
                 other => (Fault::Sql, other.to_string()),
             },
-            DataFusionError::ResourcesExhausted(_) => (Fault::TooLarge, "it needs more memory than it may use".into()),
+            DataFusionError::ResourcesExhausted(cause) => {
+                let operator = cause.split_once(" for ").and_then(|(_, rest)| rest.split(['[', ' ']).next());
+                (
+                    Fault::TooLarge,
+                    format!("it needs more memory than it may use, in {}", operator.unwrap_or("one step")),
+                )
+            }
             DataFusionError::IoError(cause) => (Fault::TooLarge, format!("it cannot spill to disk: {cause}")),
             DataFusionError::ArrowError(cause, _) if matches!(cause.as_ref(), ArrowError::IoError(..)) => {
                 (Fault::TooLarge, format!("it cannot spill to disk: {cause}"))

@@ -10,6 +10,7 @@ mod error;
 mod foreign;
 mod functions;
 mod habits;
+mod memory;
 mod names;
 mod planner;
 mod regroup;
