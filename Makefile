@@ -57,7 +57,7 @@ lint: $(VENV)/installed $(if $(shell command -v actionlint),,$(CACHE)/tools/acti
 # cargo-lambda's own optimisations, LTO with one codegen unit, would make this build several times as long.
 lambdas: $(VENV)/installed ## Build the functions' zips into dist/lambdas, for ARCH (x86_64 or arm64)
 	CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/lambdas cargo lambda build $(WORKSPACE) --release --disable-optimizations \
-		--$(subst _,-,$(ARCH))
+		--$(subst _,-,$(ARCH)) $(addprefix --bin ,$(notdir $(wildcard functions/*)))
 	$(PYTHON) -m infra.package $(CARGO_TARGET_DIR)/lambdas/lambda dist/lambdas
 
 deploy: build $(VENV)/installed $(if $(ZIPS),,lambdas) ## Deploy PROJECT as STACK, with PARAMETERS="Name=value ..."

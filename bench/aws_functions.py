@@ -148,8 +148,8 @@ class Bench:
                     for work in self.aws.started(name):
                         calls = len(functions.calls)
                         assert functions.drive(work)["tally"]["release"]
-                        # A choice and a task for each call, a last choice and the end, and Step Functions' own two.
-                        used["state transitions"] += 2 * (len(functions.calls) - calls) + 4
+                        # A choice and a task for each call, then a last choice, the last state and the end.
+                        used["state transitions"] += 2 * (len(functions.calls) - calls) + 3
                 used.update({f"peak {function}": each.peak_bytes() for function, each in functions.running.items()})
         for what, amount in itertools.chain.from_iterable(map(billed, services.requests + s3.requests)):
             used[what] += int(amount)

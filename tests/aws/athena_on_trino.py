@@ -6,7 +6,7 @@ import threading
 import urllib.request
 
 from ministack import app
-from ministack.services import athena
+from ministack.services import athena, glue
 
 statuses = {}
 
@@ -49,6 +49,13 @@ async def handle_request(method, path, headers, body, query_params, others=athen
     return 200, {"Content-Type": "application/x-amz-json-1.1"}, json.dumps(reply).encode()
 
 
+async def with_glue_defaults(method, path, headers, body, query_params, emulated=glue.handle_request):
+    """Glue gives a table zero buckets unless told otherwise. Trino counts on that, and ministack does not do it."""
+    call = json.loads(body)
+    call.get("TableInput", {}).get("StorageDescriptor", {}).setdefault("NumberOfBuckets", 0)
+    return await emulated(method, path, headers, json.dumps(call).encode(), query_params)
+
+
 if __name__ == "__main__":
-    athena.handle_request = handle_request
+    athena.handle_request, glue.handle_request = handle_request, with_glue_defaults
     app.main()

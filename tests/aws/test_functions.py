@@ -117,6 +117,16 @@ def test_versions_of_one_instant_rank_in_the_order_they_were_written(lake):
     assert lake.value("SELECT count(*) FROM ledger.batches") == "8"
 
 
+def test_a_burst_of_events_shares_a_listing(lake):
+    with proxy(lake.aws.port) as network:
+        lake.configure(KEYED, AWS_ENDPOINT_URL=network.url)
+        events = [lake.land(f"t/{n % 4}.csv", f"id,v\n{n % 4},{n}\n") for n in range(20)]
+        lake.ingest(sqs_event(*reversed(events)))
+        assert sum("?versions" in request.path for request in network.requests) == 1
+        lake.drive_all()
+    assert lake.rows("SELECT v FROM integration.t ORDER BY id") == [["16"], ["17"], ["18"], ["19"]]
+
+
 def test_a_bad_message_fails_alone(lake):
     lake.configure(KEYED)
     good, stray, hidden = (lake.land(file, "id\n1\n") for file in ["t/a.csv", "elsewhere/a.csv", "t/a.csv.part"])

@@ -59,6 +59,37 @@ def test_atlasmart_reaches_690_by_itself_and_outlives_its_stack(stack, built):
     assert stack.aws.client("dynamodb").scan(TableName=before["LedgerTable"])["Count"] > 0
 
 
+def test_every_command_works_on_the_stack(stack, built):
+    stack.write("landfall.yml", "sources:\n  t: {primary_key: id, revision: rev, strategy: scd_type2}\n")
+    stack.write("models/staging/rows.sql", "{{ config(materialized='table') }} SELECT * FROM history.t")
+    stack.write("models/total.sql", TOTAL)
+    stack.deploy(built)
+    for revision, value in [(1, 10), (2, 20)]:
+        stack.put(f"t/{revision}.csv", f"id,rev,v\n1,{revision},{value}\n")
+        stack.settle()
+    total, newest = "SELECT total FROM marts.total", stack.value("SELECT _batch_id FROM integration.t")
+    assert (
+        stack.rows("SELECT v FROM staging.rows ORDER BY 1")
+        == stack.rows("SELECT v FROM raw.t ORDER BY 1")
+        == [["10"], ["20"]]
+    )
+    assert newest in stack.landfall("trace", "t", "1").stdout
+    for command in [
+        ["status"],
+        ["verify"],
+        ["replay", "--check"],
+        ["report", "--output", stack.folder / "report.html"],
+    ]:
+        stack.landfall(*command)
+    first = stack.value("SELECT max(release_id) - 1 FROM ledger.releases")
+    for command, expected in [(["rollback", first], "10"), (["retract", newest], "10"), (["restore", newest], "20")]:
+        stack.landfall(*command)
+        assert stack.value(total) == expected, command
+    stack.landfall("replay")
+    stack.settle()
+    assert (stack.value(total), stack.failures()) == ("20", [])
+
+
 def test_poison_files_and_lost_events_block_nothing(stack, built):
     stack.write("models/total.sql", TOTAL)
     stack.deploy(built)
@@ -79,7 +110,14 @@ def test_poison_files_and_lost_events_block_nothing(stack, built):
     stack.settle()
     assert stack.rows("SELECT * FROM marts.total") == [["1", "10"]]
     stack.landfall("run")
-    assert (stack.rows("SELECT * FROM marts.total"), stack.failures()) == ([["2", "15"]], [])
+    assert stack.rows("SELECT * FROM marts.total") == [["2", "15"]]
+
+    events, sweeps = stack.aws.client("events"), len(stack.metric("SourcesStale"))
+    (rule,) = events.list_rules(NamePrefix=stack.name)["Rules"]
+    (target,) = events.list_targets_by_rule(Rule=rule["Name"])["Targets"]
+    stack.aws.client("stepfunctions").start_execution(stateMachineArn=target["Arn"], input=target["Input"])
+    stack.settle()
+    assert (len(stack.metric("SourcesStale")), stack.failures()) == (sweeps + 1, []), "the schedule's sweep runs too"
 
 
 def test_a_step_that_fails_for_good_marks_its_batch(stack, built):

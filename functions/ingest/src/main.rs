@@ -44,10 +44,11 @@ fn ingest(function: &Function, event: &Value) -> Result<Value> {
     };
     let project = function.project(deployed)?;
     let intake = intake(function, &project, &landing);
+    let survey = intake.survey(&messages.iter().flat_map(|message| &message.notices).flatten().collect::<Vec<_>>())?;
     let take = |message: &Message| -> Result<Vec<Taken>> {
         let mut all = Vec::new();
         for notice in message.notices.as_ref().map_err(Error::clone)? {
-            let taken = intake.take_notice(notice)?;
+            let taken = intake.take_notice(notice, &survey)?;
             taken.iter().for_each(|taken| taken.log(&notice.file));
             all.extend(taken);
         }

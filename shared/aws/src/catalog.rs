@@ -115,9 +115,8 @@ fn external(
     storage: StorageDescriptorBuilder,
 ) -> Result<TableInputBuilder> {
     let columns = columns.iter().map(|(name, kind)| Column::builder().name(name).r#type(kind).build());
-    // -1 is how Glue spells an unbucketed table. The SDK would leave a 0 out, which Trino cannot read.
     let storage =
-        storage.location(location).number_of_buckets(-1).set_columns(Some(columns.try_collect().context(name)?));
+        storage.location(location).number_of_buckets(0).set_columns(Some(columns.try_collect().context(name)?));
     let table = TableInput::builder().name(name.to_lowercase()).table_type("EXTERNAL_TABLE");
     Ok(table.parameters("EXTERNAL", "TRUE").storage_descriptor(storage.build()))
 }

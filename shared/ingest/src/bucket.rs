@@ -3,6 +3,8 @@
 //! A version is copied by its name, so a later write of the file changes nothing. One that is already recorded is
 //! the same batch. One that is gone before it is copied is recorded as missed.
 
+use std::collections::HashMap;
+
 use landfall_domain::{Batch, BatchId, Context, Digest, Error, Project, Receipt, Result, Time, is_passed_over, now};
 use landfall_store::{Expect, Lake, Landing, Notice, Record, Scan, Version, Write};
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,11 @@ use serde::{Deserialize, Serialize};
 use crate::copy::{CopyError, Landed, copy};
 
 const MISSED: &str = "missed";
+/// A tenth of a page, so a survey that finds nothing adds a tenth to the listings.
+const SURVEYED_PER_EVENT: usize = 100;
+
+/// The versions of some files, newest first.
+pub type Surveyed = HashMap<String, Vec<Version>>;
 
 pub struct Intake<'a> {
     pub lake: &'a Lake,
@@ -96,12 +103,35 @@ pub fn missed_files(lake: &Lake) -> Result<Vec<Missed>> {
 }
 
 impl Intake<'_> {
+    /// Lists the stretch of landing that many events name. A listing costs as much as a write, and the files of a
+    /// flood tend to lie together, so a few pages spare most of them a listing of their own.
+    pub fn survey(&self, notices: &[&Notice]) -> Result<Surveyed> {
+        let (files, mut survey) = (notices.iter().map(|notice| notice.file.as_str()), Surveyed::new());
+        let (Some(first), Some(last), 10..) = (files.clone().min(), files.max(), notices.len()) else {
+            return Ok(survey);
+        };
+        let just_before = &first[..first.floor_char_boundary(first.len().saturating_sub(1))];
+        let mut room = notices.len() * SURVEYED_PER_EVENT;
+        for versions in self.landing.list(Some(just_before).filter(|file| !file.is_empty())) {
+            let versions = versions?;
+            let Some(file) = versions.first().map(|version| version.file.clone()) else { continue };
+            room = room.saturating_sub(versions.len());
+            let is_end = room == 0 || file.as_str() >= last;
+            survey.insert(file, versions);
+            if is_end {
+                break;
+            }
+        }
+        Ok(survey)
+    }
+
     /// Takes the version that an event names, for each source that matches it.
-    pub fn take_notice(&self, notice: &Notice) -> Result<Vec<Taken>> {
+    pub fn take_notice(&self, notice: &Notice, survey: &Surveyed) -> Result<Vec<Taken>> {
         if is_passed_over(&notice.file) {
             return Ok(Vec::new());
         }
-        let (mut taken, mut found) = (Vec::new(), None);
+        let mut surveyed = survey.get(&notice.file).into_iter().flatten();
+        let (mut taken, mut found) = (Vec::new(), surveyed.find(|version| notice.names(&version.name)).cloned());
         for source in self.project.sources_of(&notice.file) {
             let recorded = self.lake.versions_of(&source.name, &notice.file)?;
             // A tag does not name one version: the same bytes may have been written again.

@@ -10,7 +10,7 @@ mod large;
 mod survey;
 mod sweep;
 
-pub use bucket::{Counts, Intake, Missed, Taken, missed_files};
+pub use bucket::{Counts, Intake, Missed, Surveyed, Taken, missed_files};
 pub use facts::{apply_retraction, restore_receipts, restore_retractions};
 pub use folder::{FolderScan, Settle, ingest_folder};
 pub use survey::{NewFile, Survey, survey_folder};
