@@ -29,10 +29,10 @@ fn follows_the_fold(setup: Setup, dice: &mut Rng) -> Result<()> {
     let (mut sent, mut retracted) = (BTreeSet::new(), BTreeSet::new());
     for (step, &next) in order.iter().enumerate() {
         let (intake, earlier) = (intake(&lake, &project, &bucket), &bucket.uploads[order[dice.usize(..=step)]]);
-        intake.record(&intake.take_notice(&bucket.uploads[next].notice())?)?;
+        intake.record(&intake.take_notice(&bucket.uploads[next].notice(), &Default::default())?)?;
         sent.insert(next);
         match dice.u8(..12) {
-            0 => intake.record(&intake.take_notice(&earlier.notice())?)?,
+            0 => intake.record(&intake.take_notice(&earlier.notice(), &Default::default())?)?,
             1 | 2 => {
                 let is_retracted = !retracted.remove(&earlier.id()) && retracted.insert(earlier.id());
                 set_retracted(&lake, &project, &earlier.id(), is_retracted, None)?;

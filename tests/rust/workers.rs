@@ -63,7 +63,7 @@ impl Crew {
             Task::Event(upload) => {
                 self.bucket.landed.fetch_max(upload + 1, SeqCst);
                 let intake = intake(lake, &project, &self.bucket);
-                let taken = intake.take_notice(&self.bucket.uploads[upload].notice())?;
+                let taken = intake.take_notice(&self.bucket.uploads[upload].notice(), &Default::default())?;
                 intake.record(&taken)?;
                 let [Taken::Copied(receipt) | Taken::Known(receipt)] = &taken[..] else { panic!("{taken:?}") };
                 self.acknowledged.lock().unwrap().push(receipt.clone());
