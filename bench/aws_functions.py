@@ -5,6 +5,7 @@ Each load runs twice: directly for its durations, and through a proxy for its re
 
 import argparse
 import contextlib
+import gzip
 import itertools
 import json
 import math
@@ -176,6 +177,8 @@ class Bench:
             "\n",
             flush=True,
         )
+        if len(files) == 1:
+            print("Calls:", ", ".join(f"{name} {took:.2f} s" for name, took in timed.calls), "\n")
 
 
 @contextlib.contextmanager
@@ -202,7 +205,7 @@ def bench(args: argparse.Namespace) -> Iterator[Bench]:
 
 
 def main() -> None:
-    parts = ["cold", "trickle", "burst", "gigabyte"]
+    parts = ["cold", "trickle", "burst", "gigabyte", "gzip"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--landfall", required=True, type=Path)
     parser.add_argument("--minio", required=True, type=Path)
@@ -220,6 +223,14 @@ def main() -> None:
         if "gigabyte" in args.only:
             large = sales(0, 15_500_000)
             run.cost(f"1 GB of CSV (from one file of {len(large) / 1e9:.2f} GB)", [large], 1, 1e9 / len(large))
+        if "gzip" in args.only:
+            packed = gzip.compress(text := sales(0, 4_000_000), 1)
+            run.cost(
+                f"1 GB of gzip (from {len(text) / 1e6:.0f} MB of CSV in {len(packed) / 1e6:.0f} MB)",
+                [packed],
+                1,
+                1e9 / len(packed),
+            )
 
 
 if __name__ == "__main__":

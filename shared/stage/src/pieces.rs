@@ -27,6 +27,8 @@ use crate::workshop;
 
 /// Past this, the list of a batch's parts could outgrow its ledger record.
 const MOST_BYTES: u64 = 100 << 30;
+/// Larger than on a disk, because S3 bills each part's write, copy and reads.
+const PART_TEXT_BYTES: u64 = 4 * SEGMENT_BYTES as u64;
 const MOST_SEGMENTS: u64 = 2_000;
 const MOST_PIECES: u64 = 1_000;
 /// Upkeep removes parts that no batch names after a longer time than this.
@@ -127,7 +129,7 @@ impl Large<'_> {
     fn new_plan(&self, state: &SourceState) -> Plan {
         let receipt = self.batch.receipt.clone();
         let segment_bytes =
-            (receipt.bytes / MOST_SEGMENTS).max(self.split.piece_bytes.min(SEGMENT_BYTES as u64)) as usize;
+            (receipt.bytes / MOST_SEGMENTS).max(self.split.piece_bytes.min(PART_TEXT_BYTES)) as usize;
         let (epoch, prior) = (state.epoch.clone(), state.schema.prior(&receipt.arrival()));
         let (cuts, profile, done) = Default::default();
         Plan { receipt, epoch, prior, started: now(), segment_bytes, cuts, is_cut: false, profile, done }
