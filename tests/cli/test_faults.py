@@ -5,6 +5,7 @@ import io
 import json
 import zipfile
 
+import polars as pl
 import pytest
 
 GOOD = "id,amt\n4,1\n"
@@ -91,6 +92,15 @@ def test_a_bad_json_line_harms_no_other(project):
     project.load("t/a.jsonl", '{"n": 1}\n{"n": 2, "junk": \n[3]\n{"n": 04}\n{"n": 5}\n', status=3)
     assert project.rows("SELECT * EXCEPT (_batch_id, _arrived_at, _file) FROM integration.t") == [(1, 1), (5, 5)]
     assert project.rows("SELECT _line FROM quarantine.t ORDER BY 1") == [(2,), (3,), (4,)]
+
+
+def test_a_bad_parquet_row_is_kept_as_json(project):
+    project.sources(t={"columns": {"n": "integer"}})
+    file = io.BytesIO()
+    pl.DataFrame({"n": ["1", 'a "b"'], "x": [1.5, 2.25], "gap": [1, None]}).write_parquet(file)
+    project.load("t/a.parquet", file.getvalue(), status=3)
+    [(line, record)] = project.rows("SELECT _line, _record FROM quarantine.t")
+    assert (line, json.loads(record)) == (2, {"n": 'a "b"', "x": "2.25", "gap": None})
 
 
 def test_many_bad_rows_give_one_line_for_each_reason(project):

@@ -124,6 +124,12 @@ def test_what_was_recognised_is_recorded_and_what_was_passed_over_is_reported(pr
     assert all(part in recognised for part in ("';'", "decimal commas", "day first"))
 
 
+def test_a_workbook_whose_table_is_on_a_later_sheet_names_the_setting(project):
+    project.sources(t={"primary_key": "id"})
+    said = project.load("t/a.xlsx", workbook(Cover=[["Sales report"]], Data=[NAMES, *TYPED]), status=3)
+    assert 'sheet "Data" also has data' in said and "format.sheet" in said
+
+
 def test_json_is_flattened_and_keeps_every_digit(project):
     project.sources(t={"columns": {"attrs": "json"}})
     project.load(

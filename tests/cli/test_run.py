@@ -55,8 +55,8 @@ def test_a_new_batch_needs_no_old_raw_file_even_when_it_widens_a_column(project)
     project.load("t/a.csv", "id,rev,amt\n1,1,5\n2,1,6\n")
     for file in raw_copies(project):
         file.unlink()
-    project.load("t/b.csv.gz", gzip.compress(b"id,rev,amt\n2.0,2,6.25\n"))
-    assert project.text(CURRENT) == [("1.0", "1", "5.00"), ("2.0", "2", "6.25")]
+    project.load("t/b.csv.gz", gzip.compress(b"id,rev,amt\n2.00,2,6.25\n"))
+    assert project.text(CURRENT) == [("1.00", "1", "5.00"), ("2.00", "2", "6.25")]
 
 
 def test_a_half_copied_file_is_superseded_by_the_whole(project):

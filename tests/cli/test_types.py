@@ -17,6 +17,7 @@ def kind(project):
     ("values", "wanted_kind", "wanted"),
     [
         (["3", "-4", "NA"], "Int64", ["3", "-4", ""]),
+        (["3.0", "12.0"], "Int64", ["3", "12"]),
         (["3", "190.75"], "Decimal128(18, 2)", ["3.00", "190.75"]),
         (["70000000000000000001", "1"], "Decimal128(38, 0)", None),
         (["1.234", "2.500"], "Decimal128(18, 3)", None),
@@ -45,6 +46,13 @@ def test_the_last_value_of_a_large_file_counts_like_the_first(project, last, fir
     project.load("t/a.csv", "x,pad\n" + f"3,{'p' * 60}\n" * 100_000 + f"{last},p\n")
     assert project.text("SELECT x, count(*) FROM staged.t GROUP BY x ORDER BY 2") == [(last, "1"), (first, "100000")]
     assert len(list((project.root / "lake/staged/t").iterdir())) <= 3
+
+
+@pytest.mark.parametrize("odd", ["#DIV/0!", "(12.00)", "NaN"])
+def test_one_value_that_makes_a_column_text_is_named(project, odd):
+    project.sources(t={})
+    said = project.load("t/a.csv", f"k,x\na,1.5\na,{odd}\n")
+    assert f'column x is text, because "{odd}" on line 3' in said
 
 
 def test_a_declared_number_reads_money_and_percentages(project):

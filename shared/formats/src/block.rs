@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
+use landfall_domain::Context;
 
 use crate::{Result, Totals};
 
@@ -78,6 +80,12 @@ impl<'a> Bytes<'a> {
     #[inline]
     pub fn get(&self, cell: Cell) -> &[u8] {
         &self.from(cell)[..cell.len()]
+    }
+
+    /// Appends bytes that hold many cells, and returns where they start.
+    pub fn extend(&mut self, bytes: &[u8]) -> usize {
+        self.extra.to_mut().extend_from_slice(bytes);
+        self.data.len() + self.extra.len() - bytes.len()
     }
 
     /// Makes a cell of what `write` appends.
@@ -201,17 +209,38 @@ impl Block<'_> {
         self.names = self.names.iter().cloned().chain([name.to_owned()]).collect();
     }
 
-    /// The record as it was written or, in a binary format, as a JSON object.
-    pub fn record(&mut self, row: usize) -> Result<Cow<'_, str>> {
-        if let Some(&record) = self.records.get(row) {
-            return Ok(String::from_utf8_lossy(self.bytes.get(record)));
+    /// These records as they were written or, in a binary format, as JSON objects of text.
+    pub fn records(&self, rows: &[usize]) -> Result<Vec<String>> {
+        if !self.records.is_empty() || rows.is_empty() {
+            return Ok(rows
+                .iter()
+                .map(|&row| String::from_utf8_lossy(self.bytes.get(self.records[row])).into_owned())
+                .collect());
         }
-        let mut object = serde_json::Map::new();
-        for (column, name) in self.names.clone().iter().enumerate() {
-            let (text, _) = self.cells(column)?.get(row);
-            object.insert(name.clone(), (!text.is_empty()).then(|| String::from_utf8_lossy(text)).into());
+        let mut objects = vec![Vec::new(); rows.len()];
+        objects.iter_mut().for_each(|object| object.reserve(32 * self.names.len()));
+        let chosen = UInt32Array::from_iter_values(rows.iter().map(|&row| row as u32));
+        for (place, (name, column)) in self.names.iter().zip(&self.columns).enumerate() {
+            let (mut spelt, mut cells) = (Bytes::default(), Vec::new());
+            let bytes = match *column {
+                Column::Cells { first, stride } => {
+                    cells.extend(rows.iter().map(|row| self.cells[first + row * stride]));
+                    &self.bytes
+                }
+                Column::Typed(ref values) => {
+                    crate::parquet::spell(&take(values, &chosen, None).context(name)?, &mut spelt, &mut cells)?;
+                    &spelt
+                }
+            };
+            // Names hold only letters, digits and `_`.
+            let key = format!("{}\"{name}\":", if place == 0 { '{' } else { ',' });
+            for (object, cell) in objects.iter_mut().zip(cells) {
+                object.extend(key.as_bytes());
+                serde_json::to_writer(object, &str::from_utf8(bytes.get(cell)).ok().filter(|_| !cell.is_missing()))
+                    .context(name)?;
+            }
         }
-        Ok(serde_json::Value::Object(object).to_string().into())
+        Ok(objects.into_iter().map(|object| String::from_utf8(object).unwrap_or_default() + "}").collect())
     }
 
     /// Whether a block that has taken `bytes` of input should end. Wide rows need more bytes to be worth a batch.

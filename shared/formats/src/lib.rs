@@ -64,7 +64,13 @@ impl From<io::Error> for ReadError {
 /// A value as a message shows it: on one line, and not too long.
 pub fn excerpt(text: &[u8]) -> String {
     const SHOWN: usize = 60;
-    let text = String::from_utf8_lossy(&text[..text.len().min(SHOWN * 5)]);
-    let shown = text.chars().take(SHOWN).map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() });
-    shown.chain((text.chars().count() > SHOWN).then(|| "…".to_owned())).collect()
+    let mut shown = String::with_capacity(text.len().min(SHOWN));
+    for (count, c) in String::from_utf8_lossy(&text[..text.len().min(SHOWN * 5)]).chars().take(SHOWN + 1).enumerate() {
+        match c {
+            _ if count == SHOWN => shown.push('…'),
+            _ if c.is_control() => shown.extend(c.escape_debug()),
+            _ => shown.push(c),
+        }
+    }
+    shown
 }

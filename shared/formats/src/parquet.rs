@@ -179,6 +179,12 @@ fn flatten(name: String, values: ArrayRef, source: &Source, into: &mut Vec<(Stri
 pub(crate) fn spell(values: &ArrayRef, bytes: &mut Bytes<'_>, cells: &mut Vec<Cell>) -> Result<()> {
     let unreadable =
         |error| ReadError::Rejected(format!("a Parquet value of type {} cannot be read: {error}", values.data_type()));
+    if let Some(texts) = values.as_string_opt::<i32>() {
+        let (base, ends) = (bytes.extend(texts.value_data()), texts.value_offsets());
+        let cell = |row: usize| Cell::new(base + ends[row] as usize, base + ends[row + 1] as usize, Kind::Text);
+        cells.extend((0..texts.len()).map(|row| if texts.is_null(row) { Cell::default() } else { cell(row) }));
+        return Ok(());
+    }
     let nulls = values.logical_nulls();
     let mut each = |kind, write: &mut dyn FnMut(usize, &mut Vec<u8>)| {
         let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));

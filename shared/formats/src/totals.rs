@@ -64,6 +64,6 @@ pub fn last_row(block: &mut Block<'_>) -> Result<Option<Totals>> {
             _ => {}
         }
     }
-    let (line, record) = (block.lines[row] as u64, block.record(row)?.into_owned());
+    let (line, record) = (block.lines[row] as u64, block.records(&[row])?.concat());
     Ok((!figures.is_empty()).then_some(Totals { line, record, figures }))
 }

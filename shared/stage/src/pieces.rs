@@ -128,8 +128,7 @@ impl Large<'_> {
 
     fn new_plan(&self, state: &SourceState) -> Plan {
         let receipt = self.batch.receipt.clone();
-        let segment_bytes =
-            (receipt.bytes / MOST_SEGMENTS).max(self.split.piece_bytes.min(PART_TEXT_BYTES)) as usize;
+        let segment_bytes = (receipt.bytes / MOST_SEGMENTS).max(self.split.piece_bytes.min(PART_TEXT_BYTES)) as usize;
         let (epoch, prior) = (state.epoch.clone(), state.schema.prior(&receipt.arrival()));
         let (cuts, profile, done) = Default::default();
         Plan { receipt, epoch, prior, started: now(), segment_bytes, cuts, is_cut: false, profile, done }

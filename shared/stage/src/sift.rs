@@ -227,7 +227,7 @@ impl<'a, 'b> Sieve<'a, 'b> {
         let deleted =
             self.rules.deleted_when.as_ref().map(|rule| self.rows_with(rule, true)).transpose()?.unwrap_or_default();
         let (mut deleted, mut deletes) = (deleted.into_iter().peekable(), RoaringBitmap::new());
-        let (mut staged_rows, mut skipped, mut faults) = (0, 0, Vec::new());
+        let (mut staged_rows, mut skipped, mut bad) = (0, 0, Vec::new());
         for row in 0..self.fates.len() {
             match self.fates[row] {
                 Fate::Stays => {
@@ -237,9 +237,11 @@ impl<'a, 'b> Sieve<'a, 'b> {
                     staged_rows += 1;
                 }
                 Fate::Skipped => skipped += 1,
-                _ => faults.push(self.fault(row)?),
+                _ => bad.push(row),
             }
         }
+        let records = bad.iter().zip(self.block.records(&bad)?);
+        let faults = records.map(|(&row, record)| self.fault(row, record)).collect::<Result<_>>()?;
         let names = self.names.iter().map(String::as_str).chain(lineage::ALL);
         let arrays: Vec<ArrayRef> =
             self.columns.iter().map(|typed| typed.array.clone()).chain(self.lineage.clone()).collect();
@@ -252,7 +254,7 @@ impl<'a, 'b> Sieve<'a, 'b> {
         Ok(Sifted { staged, deletes, skipped, faults, columns: self.columns, failure: self.failure })
     }
 
-    fn fault(&mut self, row: usize) -> Result<RowFault> {
+    fn fault(&mut self, row: usize, record: String) -> Result<RowFault> {
         let (cause, reason) = match &self.fates[row] {
             &Fate::Misfit(column) => {
                 let (name, (text, kind)) = (&self.names[column], self.block.cells(column)?.get(row));
@@ -276,7 +278,7 @@ impl<'a, 'b> Sieve<'a, 'b> {
             }
             Fate::Stays | Fate::Skipped => Default::default(),
         };
-        Ok(RowFault { line: self.block.lines[row] as u64, cause, reason, record: self.block.record(row)?.into_owned() })
+        Ok(RowFault { line: self.block.lines[row] as u64, cause, reason, record })
     }
 }
 

@@ -37,8 +37,8 @@ impl Workshop<'_> {
 impl Staged {
     pub fn reject(&mut self, shop: &Workshop<'_>, reason: String, too_wide: bool) -> Result<()> {
         shop.discard(&std::mem::take(&mut self.segments))?;
-        let recognised = std::mem::take(&mut self.staging.recognised);
-        self.staging = Staging { rejection: Some(reason), recognised, ..Staging::default() };
+        let Staging { recognised, notes, .. } = std::mem::take(&mut self.staging);
+        self.staging = Staging { rejection: Some(reason), recognised, notes, ..Staging::default() };
         self.lesson = Lesson::Rejected { too_wide };
         Ok(())
     }

@@ -84,8 +84,16 @@ fn already_typed(typed: &ArrayRef, reading: Reading, spelling: &Spelling) -> Opt
         (Timestamp(..), Timestamp(..)) => true,
         (own, wanted) => own == wanted,
     };
-    let array = is_lossless
-        .then(|| cast_with_options(typed, &wanted, &CastOptions { safe: false, ..CastOptions::default() }).ok())??;
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let array: ArrayRef = match (typed.data_type(), &wanted) {
+        _ if !is_lossless => return None,
+        // A cast to a zone would look up that zone's rules for every value.
+        (Timestamp(_, own), Timestamp(unit, zone)) => {
+            let micros = cast_with_options(typed, &Timestamp(*unit, own.clone()), &strict).ok()?;
+            Arc::new(micros.as_primitive::<TimestampMicrosecondType>().clone().with_timezone_opt(zone.clone()))
+        }
+        _ => cast_with_options(typed, &wanted, &strict).ok()?,
+    };
     let fits = match wanted {
         Int64 => within::<Int64Type>(&array, POWERS[usize::from(reading.digits)]),
         Decimal128(_, scale) => within::<Decimal128Type>(&array, POWERS[usize::from(reading.digits) + scale as usize]),
@@ -174,7 +182,7 @@ impl Converter<'_> {
         let (limit, declared) = (POWERS[usize::from(self.reading.digits + scale)] as u128, self.reading.is_declared());
         let (small_limit, mark) = (limit.min(u64::MAX.into()) as u64, self.marks());
         let usual = |from: &[u8], length, kind| {
-            let units = read_plain(from, length, mark(kind).filter(|_| scale > 0), scale.into())?;
+            let units = read_plain(from, length, mark(kind), scale.into())?;
             (units.unsigned_abs() < small_limit).then(|| widen(units))
         };
         let fit = |value| match value {

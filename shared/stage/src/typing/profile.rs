@@ -37,6 +37,9 @@ struct Seen {
     evidence: Both<Example>,
     /// A value with two meanings and no customary one.
     ambiguous: Option<Example>,
+    /// In an inferred column: a value that is only text, and one that could have had a type.
+    untyped: Option<Example>,
+    typed: Option<Example>,
     semicolons: bool,
 }
 
@@ -133,6 +136,8 @@ impl Profile {
                 shapes: [recorded.or(Some(Shape::Empty { words: false })); 2],
                 evidence: [None, None],
                 ambiguous: None,
+                untyped: None,
+                typed: None,
                 semicolons,
             });
             seen.first = seen.first.min((line, place));
@@ -176,7 +181,10 @@ impl Profile {
         };
         let before = summary(seen);
         if seen.basis == Basis::Inferred {
-            seen.family = join_families(seen.family, Some(spelling.family(text, kind)));
+            let family = spelling.family(text, kind);
+            seen.family = join_families(seen.family, Some(family));
+            let example = if family == Family::Text { &mut seen.untyped } else { &mut seen.typed };
+            example.get_or_insert_with(|| (line, excerpt(text)));
         }
         let family = seen.family.unwrap_or(Family::Text);
         let both = spelling.read(text, kind, family, seen.basis == Basis::Declared);
@@ -217,6 +225,8 @@ impl Profile {
                 earlier(&mut own.evidence[which], &theirs.evidence[which]);
             }
             earlier(&mut own.ambiguous, &theirs.ambiguous);
+            earlier(&mut own.untyped, &theirs.untyped);
+            earlier(&mut own.typed, &theirs.typed);
         }
     }
 
@@ -265,6 +275,12 @@ impl Profile {
                 }
                 (None, Some(COMMA)) => findings.recognise("decimal commas"),
                 (None, _) => {}
+            }
+            if let (Some((line, text)), Some((_, typed))) = (&seen.untyped, &seen.typed) {
+                findings.note(format!(
+                    "column {name} is text, because \"{text}\" on line {line} is unlike values such as \"{typed}\". \
+                     To give it a type, declare it under `columns`"
+                ));
             }
             shapes.push((name.clone(), shape));
         }

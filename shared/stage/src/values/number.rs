@@ -141,7 +141,8 @@ fn digits(text: &str, decimal: u8, thousands: Option<u8>, declared: bool, native
     if !spelt_well || !whole_is_good {
         return None;
     }
-    let fraction = fraction.unwrap_or_default();
+    // 12.0 is how programs that hold numbers as floats spell 12.
+    let fraction = fraction.filter(|&fraction| fraction != "0").unwrap_or_default();
     let (mut mantissa, mut zeros) = (0_i128, 0);
     for digit in whole.bytes().chain(fraction.bytes()).filter(u8::is_ascii_digit) {
         if digit == b'0' {
@@ -179,7 +180,12 @@ fn is_grouped(whole: &str, thousands: Option<u8>, surely: bool) -> bool {
 pub fn read_plain(from: &[u8], length: usize, mark: Option<u8>, scale: usize) -> Option<i64> {
     let negative = *from.first()? == b'-';
     let (from, length) = (&from[usize::from(negative)..], length.checked_sub(negative.into())?);
-    let point = match (mark, length.checked_sub(scale + 1)) {
+    let length = if mark.is_some_and(|mark| scale == 0 && from[..length].ends_with(&[mark, b'0'])) {
+        length - 2
+    } else {
+        length
+    };
+    let point = match (mark.filter(|_| scale > 0), length.checked_sub(scale + 1)) {
         (None, _) => None,
         (Some(mark), Some(at)) if from[at] == mark => Some(at),
         (Some(mark), _) => from[..length].iter().position(|&byte| byte == mark),
