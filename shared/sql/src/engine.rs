@@ -8,7 +8,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -36,6 +36,9 @@ const PARALLEL_ROWS: u64 = 50_000;
 /// How often one statement is edited and planned again, which is once for each use of an alias.
 const MENDS: usize = 500;
 
+type Execute =
+    fn(Arc<dyn ExecutionPlan>, Arc<TaskContext>) -> datafusion::common::Result<Vec<SendableRecordBatchStream>>;
+
 static RUNTIME: LazyLock<landfall_domain::Result<Runtime>> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().enable_time().build().context("starting the SQL engine")
 });
@@ -50,6 +53,7 @@ pub struct Limits {
 pub struct Engine {
     session: SessionState,
     runtime: &'static Runtime,
+    clock: Time,
     limits: Limits,
 }
 
@@ -78,29 +82,40 @@ impl Plan {
     }
 }
 
+/// A `frugal` session is slower, and needs little memory: its joins sort, and its batches are small.
+fn session(clock: Time, memory_bytes: usize, frugal: bool) -> Result<SessionState, SqlError> {
+    let mut config = SessionConfig::from(OPTIONS.clone()).with_create_default_catalog_and_schema(false);
+    config = config.with_sort_spill_reservation_bytes((memory_bytes / 64).min(10 << 20));
+    if frugal {
+        // DataFusion sorts for a join only where it may partition.
+        config = config.with_target_partitions(2).with_batch_size(1024);
+        config.options_mut().optimizer.prefer_hash_join = false;
+    }
+    let resources = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(Halves::new(memory_bytes, frugal)))
+        // A merge of spilled runs would otherwise take all the memory, and starve the plan's other sorts.
+        .with_max_spill_merge_fan_in((memory_bytes >> 23).clamp(2, 32))
+        .with_max_temp_directory_size(u64::MAX);
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(resources.build_arc()?)
+        // DISTINCT ON becomes this function. The planner has all the others.
+        .with_aggregate_functions(vec![first_value_udaf()]);
+    *builder.analyzer() = Some(datafusion::optimizer::Analyzer::with_rules(vec![
+        Arc::new(ResolveGroupingFunction::new()),
+        Arc::new(Coercion),
+        Arc::new(TypeCoercion::new()),
+    ]));
+    let mut session = builder.build();
+    session.mark_start_execution();
+    session.execution_props_mut().query_execution_start_time = Some(clock);
+    Ok(session)
+}
+
 impl Engine {
     pub fn new(clock: Time, limits: Limits) -> Result<Self, SqlError> {
-        let mut config = SessionConfig::from(OPTIONS.clone()).with_create_default_catalog_and_schema(false);
-        config.options_mut().execution.sort_spill_reservation_bytes = (limits.memory_bytes / 64).min(10 << 20);
-        let resources = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(Halves::new(limits.memory_bytes)))
-            // A merge of spilled runs would otherwise take all the memory, and starve the plan's other sorts.
-            .with_max_spill_merge_fan_in((limits.memory_bytes >> 23).clamp(2, 32))
-            .with_max_temp_directory_size(u64::MAX);
-        let mut builder = SessionStateBuilder::new()
-            .with_config(config)
-            .with_runtime_env(resources.build_arc()?)
-            // DISTINCT ON becomes this function. The planner has all the others.
-            .with_aggregate_functions(vec![first_value_udaf()]);
-        *builder.analyzer() = Some(datafusion::optimizer::Analyzer::with_rules(vec![
-            Arc::new(ResolveGroupingFunction::new()),
-            Arc::new(Coercion),
-            Arc::new(TypeCoercion::new()),
-        ]));
-        let mut session = builder.build();
-        session.mark_start_execution();
-        session.execution_props_mut().query_execution_start_time = Some(clock);
-        Ok(Self { session, runtime: RUNTIME.as_ref().map_err(Clone::clone)?, limits })
+        let runtime = RUNTIME.as_ref().map_err(Clone::clone)?;
+        Ok(Self { session: session(clock, limits.memory_bytes, false)?, runtime, clock, limits })
     }
 
     /// `tables` has a relation for each of [`Statement::tables`], in order.
@@ -156,28 +171,21 @@ impl Engine {
         })
     }
 
-    /// A hash join is fast and cannot spill. When memory runs out, the plan runs again with joins that sort,
-    /// and with smaller batches.
+    /// A hash join is fast and cannot spill. When memory runs out, the plan runs again in a frugal session.
     fn with_least_memory<T>(
         &self,
         plan: &Plan,
         run: impl Fn(Arc<dyn ExecutionPlan>, &SessionState) -> Result<T, SqlError>,
     ) -> Result<T, SqlError> {
-        let attempt = |frugal: bool| {
-            let mut session = self.session.clone();
-            let options = session.config_mut().options_mut();
-            if frugal {
-                // DataFusion sorts for a join only where it may partition.
-                (options.optimizer.prefer_hash_join, options.execution.target_partitions) = (false, 2);
-                options.set("datafusion.execution.batch_size", "1024")?;
-            } else if plan.rows_read() < PARALLEL_ROWS {
-                options.execution.target_partitions = 1;
-            }
-            run(self.runtime.block_on(session.create_physical_plan(&plan.0))?, &session)
-        };
-        match attempt(false) {
+        let attempt =
+            |session: SessionState| run(self.runtime.block_on(session.create_physical_plan(&plan.0))?, &session);
+        let mut quick = self.session.clone();
+        if plan.rows_read() < PARALLEL_ROWS {
+            quick.config_mut().options_mut().execution.target_partitions = 1;
+        }
+        match attempt(quick) {
             Err(error) if error.fault == Fault::TooLarge && self.limits.deadline.is_none_or(|end| now() < end) => {
-                attempt(true)
+                attempt(session(self.clock, self.limits.memory_bytes, true)?)
             }
             done => done,
         }
@@ -187,10 +195,7 @@ impl Engine {
         &self,
         physical: Arc<dyn ExecutionPlan>,
         session: &SessionState,
-        execute: fn(
-            Arc<dyn ExecutionPlan>,
-            Arc<datafusion::execution::TaskContext>,
-        ) -> datafusion::common::Result<Vec<SendableRecordBatchStream>>,
+        execute: Execute,
     ) -> Result<Vec<Rows>, SqlError> {
         let (schema, _inside) = (plain(&physical.schema()), self.runtime.enter());
         let rows = |stream| Rows {

@@ -13,14 +13,16 @@ use datafusion::execution::memory_pool::{
 #[derive(Debug)]
 pub(crate) struct Halves {
     half: usize,
+    /// Batches are small, so a merge, which holds a few for each of a bounded number of runs, is never refused.
+    small_batches: bool,
     spilling: FairSpillPool,
     others: GreedyMemoryPool,
 }
 
 impl Halves {
-    pub fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize, small_batches: bool) -> Self {
         let half = bytes / 2;
-        Self { half, spilling: FairSpillPool::new(half), others: GreedyMemoryPool::new(half) }
+        Self { half, small_batches, spilling: FairSpillPool::new(half), others: GreedyMemoryPool::new(half) }
     }
 
     fn of(&self, consumer: &MemoryConsumer) -> &dyn MemoryPool {
@@ -57,7 +59,8 @@ impl MemoryPool for Halves {
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         // An operator that holds nothing has nothing to spill, and its one batch is in memory already.
-        if reservation.consumer().can_spill() && reservation.size() == 0 && bytes <= self.half {
+        let first = reservation.consumer().can_spill() && reservation.size() == 0 && bytes <= self.half;
+        if first || (self.small_batches && reservation.consumer().name().contains("Merge")) {
             self.grow(reservation, bytes);
             return Ok(());
         }
