@@ -124,6 +124,7 @@ def strategies(options: argparse.Namespace, scratch: Path) -> bool:
     }
     columns = {name: kind for name, (kind, _) in SALES.columns.items()}
     times: dict[str, list[float]] = {strategy: [] for strategy in sources}
+    cpu = dict.fromkeys(sources, 0.0)
     for _ in range(options.runs):
         for strategy, source in sources.items():
             project = scratch / strategy
@@ -133,11 +134,15 @@ def strategies(options: argparse.Namespace, scratch: Path) -> bool:
                 json.dumps({"sources": {"sales": source | {"strategy": strategy, "columns": columns}}}),
             )
             os.sync()
+            before = os.times()
             times[strategy].append(timed([options.landfall, "run"], project))
+            cpu[strategy] += (sum(os.times()[2:4]) - sum(before[2:4])) / options.runs
             shutil.rmtree(project)
     medians = {strategy: statistics.median(runs) for strategy, runs in times.items()}
     for strategy, seconds in medians.items():
-        print(f"{strategy:12} {seconds:6.2f} s {seconds / medians['latest_only']:5.2f}x")
+        print(
+            f"{strategy:12} {seconds:6.2f} s {seconds / medians['latest_only']:5.2f}x {cpu[strategy]:6.2f} CPU-seconds"
+        )
     return max(medians.values()) <= 2 * medians["latest_only"]
 
 
