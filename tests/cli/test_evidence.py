@@ -47,6 +47,15 @@ def test_verify_adds_up_the_rows(lake):
     assert "5 rows read = 4 staged + 1 quarantined + 0 skipped" in lake.call("verify").stdout
 
 
+def test_verify_finds_one_changed_byte_in_a_large_file(project):
+    project.sources(t={})
+    project.load("t/large.csv", "name\n" + ("x" * 999 + "\n") * 20_000)
+    project.call("verify")
+    file = one(project, "raw/t/*/*")
+    overwrite(file, file.read_bytes()[:-2] + b"y\n")
+    assert "t/large.csv" in project.call("verify", status=1).stdout
+
+
 def test_an_empty_project_verifies_and_replays(project):
     project.sources(t={"primary_key": "id"})
     assert "0 raw files" in project.call("verify").stdout

@@ -2,13 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
+use std::io::Read;
+use std::sync::mpsc;
 
-use landfall_domain::{BatchId, Error, ErrorKind, Progress, Receipt, Result, Retraction};
+use landfall_domain::{BatchId, Digest, Error, ErrorKind, Progress, Receipt, Result, Retraction};
 use landfall_store::{Lake, paths};
 use rayon::prelude::*;
+use sha2::{Digest as _, Sha256};
 
 /// An error lists this many faults, and counts the rest.
 const SHOWN: usize = 20;
+const CHUNK: u64 = 1 << 20;
 
 pub struct Evidence {
     pub receipts: BTreeMap<BatchId, Receipt>,
@@ -86,11 +90,37 @@ pub fn check_copies(
     // The largest go first, so that no core is left with one at the end.
     receipts.sort_by_key(|receipt| Reverse(receipt.bytes));
     let check = |receipt: &Receipt| {
-        let checked = lake.verify_raw(receipt);
+        let is_intact = receipt.bytes > 16 * CHUNK && hash_large(lake, &receipt.raw) == Some(receipt.sha256);
+        let checked = if is_intact { Ok(()) } else { lake.verify_raw(receipt) };
         progress.advance(receipt.bytes);
         checked.err().map(|error| (receipt.arrival(), error))
     };
     let mut damaged: Vec<_> = receipts.into_iter().par_bridge().filter_map(check).collect();
     damaged.sort_by(|a, b| a.0.cmp(&b.0));
     sort_out::<()>(damaged.into_iter().map(|(_, error)| Err(error)), faults).map(drop)
+}
+
+/// One hash cannot be shared between cores, but another thread can do its reading. The caller looks into a failure.
+fn hash_large(lake: &Lake, path: &str) -> Option<Digest> {
+    let (mut file, mut hasher) = (lake.raw.open(path, 0).ok()?, Sha256::new());
+    let ((fill, filled), (empty, emptied)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
+    (0..4).try_for_each(|_| empty.send(Vec::with_capacity(CHUNK as usize))).ok()?;
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(move || {
+            for mut chunk in emptied {
+                chunk.clear();
+                if file.by_ref().take(CHUNK).read_to_end(&mut chunk).ok()? == 0 {
+                    break;
+                }
+                fill.send(chunk).ok()?;
+            }
+            Some(())
+        });
+        for chunk in filled {
+            hasher.update(&chunk);
+            // The reader has gone once it reaches the end.
+            _ = empty.send(chunk);
+        }
+        reader.join().ok()?.map(|()| Digest(hasher.finalize().into()))
+    })
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Int32Type, Schema};
 use landfall_domain::{Batch, Context, Counts, Error, Progress, Project, Receipt, Result, Slice, Staging, lineage};
 use landfall_present::last_release;
 use landfall_store::{Lake, Merged, Record, paths};
@@ -39,26 +39,23 @@ pub(crate) fn all_sources(lake: &Lake, project: &Project) -> Result<BTreeSet<Str
 
 pub fn verify(lake: &Lake, project: &Project, progress: &dyn Progress) -> Result<Verified> {
     // The ledger is read before raw, which is written before it, so files that land meanwhile raise no alarm.
-    let (mut recorded, mut faults, mut rows) = (Vec::new(), Vec::new(), Counts::default());
+    let (mut sources, mut faults) = (Vec::new(), Vec::new());
     for source in all_sources(lake, project)? {
-        let batches = sort_out([lake.all_batches(&source)], &mut faults)?.concat();
-        check_source(lake, &source, &batches, &mut faults)?;
-        batches.iter().for_each(|batch| rows += batch.counts());
-        recorded.extend(batches.into_iter().map(|batch| batch.value.receipt));
+        sources.extend(sort_out([lake.all_batches(&source)], &mut faults)?.pop().map(|batches| (source, batches)));
     }
-    let models = sort_out([last_release(lake)], &mut faults)?.into_iter().flatten().flat_map(|release| release.models);
-    sort_out(
-        models.map(|(name, model)| {
-            check_table(lake, paths::model(&model.schema, &name), |latest| {
-                latest.is_some_and(|latest| latest.version >= model.table.version)
-            })
-        }),
-        &mut faults,
-    )?;
-    let Evidence { mut receipts, faults: mut raw_faults, mut strays, .. } = Evidence::read(lake, true, progress)?;
+    let (evidence, tables) = rayon::join(
+        || Evidence::read(lake, true, progress),
+        || {
+            sources.iter().try_for_each(|(source, batches)| check_source(lake, source, batches, &mut faults))?;
+            check_models(lake, &mut faults)
+        },
+    );
+    let Evidence { mut receipts, faults: mut raw_faults, mut strays, .. } = tables.and(evidence)?;
+    let (recorded, mut rows) = (sources.iter().flat_map(|(_, batches)| batches), Counts::default());
+    recorded.clone().for_each(|batch| rows += batch.counts());
     let (mut batches, mut bytes) = (receipts.len() as u64, receipts.values().map(|receipt| receipt.bytes).sum());
     let mut unreceipted = Vec::new();
-    for receipt in &recorded {
+    for receipt in recorded.map(|batch| &batch.receipt) {
         match receipts.remove(&receipt.batch_id) {
             Some(kept) if kept == *receipt => {}
             Some(kept) => faults.push(format!("the ledger's record of {} differs from its receipt", name(&kept))),
@@ -83,6 +80,15 @@ pub fn verify(lake: &Lake, project: &Project, progress: &dyn Progress) -> Result
 
 fn name(receipt: &Receipt) -> String {
     format!("{} (batch {})", receipt.file, receipt.batch_id)
+}
+
+fn check_models(lake: &Lake, faults: &mut Vec<String>) -> Result<()> {
+    let models = sort_out([last_release(lake)], faults)?.into_iter().flatten().flat_map(|release| release.models);
+    let checked = models.map(|(name, model)| {
+        let is_recent = |latest: Option<&Snapshot>| latest.is_some_and(|latest| latest.version >= model.table.version);
+        check_table(lake, paths::model(&model.schema, &name), is_recent)
+    });
+    sort_out(checked, faults).map(drop)
 }
 
 fn check_source(lake: &Lake, source: &str, batches: &[Record<Batch>], faults: &mut Vec<String>) -> Result<()> {
@@ -130,18 +136,20 @@ fn check_part(lake: &Lake, path: String, slices: &[(&Receipt, &Slice)]) -> Resul
     if slices[0].1.rows == part.rows() {
         return Ok(());
     }
-    let (column, mut found) =
-        (Arc::new(Schema::new([Arc::new(Field::new(lineage::BATCH_ID, DataType::Utf8, true))])), HashMap::new());
-    found.extend(slices.iter().map(|(receipt, _)| (receipt.batch_id.as_str(), 0)));
-    for batch in part.read(&column, &Rows::all())? {
-        for id in batch?.column(0).as_string::<i32>().iter().flatten() {
-            found.get_mut(id).into_iter().for_each(|rows| *rows += 1);
+    let column = Field::new_dictionary(lineage::BATCH_ID, DataType::Int32, DataType::Utf8, true);
+    let mut missing: HashMap<&str, i64> = HashMap::new();
+    for (receipt, slice) in slices {
+        *missing.entry(receipt.batch_id.as_str()).or_default() += i64::from(slice.rows);
+    }
+    for batch in part.read(&Arc::new(Schema::new(vec![column])), &Rows::all())? {
+        let batch = batch?;
+        let ids = batch.column(0).as_dictionary::<Int32Type>();
+        for run in ids.keys().values().chunk_by(PartialEq::eq) {
+            let id = ids.values().as_string::<i32>().value(run[0] as usize);
+            missing.get_mut(id).into_iter().for_each(|rows| *rows -= run.len() as i64);
         }
     }
-    slices
-        .iter()
-        .for_each(|(receipt, slice)| *found.entry(receipt.batch_id.as_str()).or_default() -= i64::from(slice.rows));
-    if found.values().all(|difference| *difference == 0) { Ok(()) } else { Err(wrong) }
+    if missing.values().all(|rows| *rows == 0) { Ok(()) } else { Err(wrong) }
 }
 
 /// Fails unless every file of the table's newest version opens, and has the rows that the log says.
