@@ -29,6 +29,7 @@ REJECTED = {
     "cut-off JSON array": (lambda: '[{"id": 1},\n{"id": 2}', "cut off"),
     "no key": (lambda: "ids,amt\n1,2\n", "no column id"),
     "no header": (lambda: "1,2\n3,4\n", "format.header"),
+    "title or header": (lambda: "tags\na|b\nc|d\n", "may be a title"),
     "Latin-1": (lambda: "id,amt\n1,2\n2,é\n".encode("latin-1"), "line 3 is not UTF-8 text. Set `format.encoding`"),
     "old Excel": (lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "Save it as .xlsx"),
     "error page": (lambda: "<!DOCTYPE html><title>403</title>", "HTML"),

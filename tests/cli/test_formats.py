@@ -58,6 +58,7 @@ FORMS = {
     "american.csv": 'TOTAL,Buyer ,Sold-On,Id\n"2,450.75",Åse,5/23/26,1\n8.5,Li,5/4/26,2\n',
     "words.csv": 'id,sold_on,buyer,total\n1,"May 23, 2026",Åse,2450.75\n2,4-May-26,Li,8.50',
     "titled.csv": "Sales, May\nAccount:,4711\n\n" + CLEAN + "\nGrand Total,,,2459.25\n",
+    "two-cell-title.csv": "Report,May,2026\n" + CLEAN + "Total sales,,,2459.25\n",
     "padded-title.csv": "Sales report,,,\n,,,\n" + CLEAN,
     "excel.csv": "sep=;\r\n" + CLEAN.replace(",", ";"),
     "lines.jsonl": LINES,
@@ -128,6 +129,20 @@ def test_a_workbook_whose_table_is_on_a_later_sheet_names_the_setting(project):
     project.sources(t={"primary_key": "id"})
     said = project.load("t/a.xlsx", workbook(Cover=[["Sales report"]], Data=[NAMES, *TYPED]), status=3)
     assert 'sheet "Data" also has data' in said and "format.sheet" in said
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (",city\nAl,Oslo\nBo,Rome\n", [("Al", "Oslo"), ("Bo", "Rome")]),
+        ("shop,amt\nCorner,2\nTotal Wine,2\n", [("Corner", "2"), ("Total Wine", "2")]),
+        ("shop,amt\nA,$2.10\nB,$3.20\nTotal,$5.30\n", [("A", "$2.10"), ("B", "$3.20")]),
+    ],
+)
+def test_headers_and_totals_are_told_from_data(project, content, rows):
+    project.sources(t={})
+    project.load("t/a.csv", content)
+    assert project.text("SELECT * EXCEPT (_batch_id, _arrived_at, _file, _line) FROM integration.t") == rows
 
 
 def test_json_is_flattened_and_keeps_every_digit(project):

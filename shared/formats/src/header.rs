@@ -112,13 +112,29 @@ fn recognise(rows: &[Row<'_>], source: &Source) -> Result<usize> {
     let spans =
         |row: &Row<'_>| row.extent() >= width && row.filled().count() > first.filled().count() && row.could_be_names();
     let below = |also: &dyn Fn(&Row<'_>) -> bool| rows.iter().position(|row| spans(row) && also(row));
-    let found = if first.filled().count() * 2 <= width {
+    let is_names = |at: usize| {
+        let differs = |(name, value): (&Cow<'_, str>, &Cow<'_, str>)| {
+            look(name) == Look::Words && !matches!(look(value), Look::Words | Look::Empty)
+        };
+        rows[at].after_blank || rows.get(at + 1).is_some_and(|next| rows[at].cells.iter().zip(&next.cells).any(differs))
+    };
+    // A header may leave its first cell empty, as pandas does, but a title does not reach the table's last column.
+    let found = if first.extent() >= width {
+        None
+    } else if first.filled().count() * 2 <= width {
         below(&|row| !row.has_gaps()).or_else(|| below(&|_| true))
     } else {
-        below(&|row| row.after_blank && !row.has_gaps())
-            .filter(|&at| rows[..at].iter().all(|title| title.extent() < width))
+        below(&|row| !row.has_gaps())
+            .filter(|&at| is_names(at) && rows[..at].iter().all(|title| title.extent() < width))
     };
     let at = found.unwrap_or(0);
+    if (at, width, first.cells.len()) == (1, 2, 1) && !is_names(at) && !first.cells[0].contains(' ') {
+        return rejected(format!(
+            "line {} may be a title, or the header of one column whose values hold the separator. \
+             Set `format.header` to the header's line, and for one column set `format.delimiter` too",
+            first.line
+        ));
+    }
     if is_data(&rows[at], rows.get(at + 1)) {
         return rejected(format!(
             "line {} looks like data, not a header. List the column names as `format.header`, or set it to the header's line",

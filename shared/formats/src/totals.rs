@@ -32,11 +32,13 @@ pub struct Totals {
     pub figures: Vec<(String, String, Kind)>,
 }
 
-fn is_label(text: &[u8]) -> bool {
+/// Whether the text is a label, or `None` if it only starts like one, as "Total sales" and "Total Wine" both do.
+fn is_label(text: &[u8]) -> Option<bool> {
     let text = String::from_utf8_lossy(text);
     let name = column_name(text.split('(').next().unwrap_or_default());
-    name.split('_').any(|word| LABELS.contains(&word))
-        && name.split('_').all(|word| LABELS.contains(&word) || QUALIFIERS.contains(&word))
+    let (mut words, is_known) = (name.split('_'), |word: &str| LABELS.contains(&word) || QUALIFIERS.contains(&word));
+    let starts_so = words.clone().find(|word| !QUALIFIERS.contains(word)).is_some_and(|word| LABELS.contains(&word));
+    if starts_so && !words.all(is_known) { None } else { Some(starts_so) }
 }
 
 /// Moves the totals rows that end the file's last block out of its records.
@@ -51,18 +53,27 @@ pub fn take(block: &mut Block<'_>) -> Result<()> {
 /// The block's last row, if its first value is a label and figures follow.
 pub fn last_row(block: &mut Block<'_>) -> Result<Option<Totals>> {
     let Some(row) = block.rows().checked_sub(1) else { return Ok(None) };
-    let (mut labelled, mut figures) = (false, Vec::new());
+    let (mut label, mut figures, mut is_unlike_data) = (None, Vec::new(), false);
     for (column, name) in block.names.clone().iter().enumerate() {
-        let (text, kind) = block.cells(column)?.get(row);
-        match trim(text) {
-            [] => {}
-            text if !labelled && is_label(text) => labelled = true,
-            _ if !labelled => return Ok(None),
-            text if text.iter().any(u8::is_ascii_digit) => {
+        let cells = block.cells(column)?;
+        let ((text, kind), above) = (cells.get(row), trim(cells.get(row.saturating_sub(1)).0));
+        match (trim(text), label) {
+            ([], _) => is_unlike_data |= !above.is_empty(),
+            (text, None) => {
+                label = Some(is_label(text));
+                is_unlike_data |= above.first().is_some_and(u8::is_ascii_digit);
+            }
+            (text, Some(_)) if text.iter().any(u8::is_ascii_digit) => {
                 figures.push((name.clone(), String::from_utf8_lossy(text).into_owned(), kind));
             }
             _ => {}
         }
+        if label == Some(Some(false)) {
+            return Ok(None);
+        }
+    }
+    if label == Some(None) && !is_unlike_data {
+        return Ok(None);
     }
     let (line, record) = (block.lines[row] as u64, block.records(&[row])?.concat());
     Ok((!figures.is_empty()).then_some(Totals { line, record, figures }))

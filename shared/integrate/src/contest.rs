@@ -150,7 +150,7 @@ impl Contest<'_> {
                 only.map_or_else(|| number_batches(&batch, number), |only| vec![only; batch.num_rows()]);
             for ((n, batch_number), row) in batch_numbers.into_iter().enumerate().zip(&mut numbers) {
                 let (key, revision) = (keys.row(n), revisions.row(n));
-                let piece = &mut pieces[((xxh3_64(key) >> 25 & 0xffff_ffff) * entries.len() as u64 >> 32) as usize];
+                let piece = &mut pieces[(((xxh3_64(key) >> 25 & 0xffff_ffff) * entries.len() as u64) >> 32) as usize];
                 if piece.is_empty() {
                     piece.reserve_exact(expected * (Entry::HEAD + key.len() + revision.len()).min(128));
                 }

@@ -244,7 +244,7 @@ impl Large<'_> {
     ) -> Result<Advance> {
         let staged = conclude(self.shop, &plan.receipt, &plan.prior, read, segments)?;
         let (wave, mut fold) = (Wave::new(self.lake, self.shop, &()), Fold::new(state));
-        wave.learn(&mut fold, Read { batch: self.batch, prior: plan.prior.clone().into(), staged }, &|_, _| Ok(None))?;
+        wave.learn(&mut fold, Read { batch: self.batch, prior: plan.prior.clone().into(), staged }, |_, _| Ok(None))?;
         let is_stale = fold.is_cut_short();
         let recorded = wave.record(fold, state, outcome)?;
         if recorded || is_stale {

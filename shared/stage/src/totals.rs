@@ -63,39 +63,47 @@ fn is_sum(
         Some(ColumnType::Integer) => (DataType::Decimal128(38, 0), 0),
         Some(ColumnType::Decimal { scale, .. }) => (DataType::Decimal128(38, scale as i8), scale),
         Some(ColumnType::Float) => (DataType::Float64, 0),
+        // Such as amounts with a currency sign, in a column that is not declared.
+        Some(ColumnType::Text) => (DataType::Utf8, 0),
         _ => return Ok(false),
     };
     let schema =
         Arc::new(Schema::new(vec![Field::new(name, kind, true), Field::new(lineage::LINE, DataType::Int64, true)]));
-    let (mut exact, mut float) = (Some(0_i128), 0.0);
+    let read = |text: &str, kind| {
+        shop.rules.spelling.read(text.as_bytes(), kind, Family::Number, true).map(|value| match value {
+            Some(Value::Number(number)) => Some(number),
+            _ => None,
+        })
+    };
+    // Text is summed both with a decimal point and with a decimal comma.
+    let (mut exact, mut floats) = (Some(0_i128), [Some(0.0); 2]);
     for segment in segments {
         for batch in shop.staged.read(&segment.staged, &schema)? {
-            let lines = batch.column(1).as_primitive::<Int64Type>().values();
-            let rows = (0..lines.len())
-                .filter(|&at| (row.first_line..row.line).contains(&(lines[at] as u64)) && batch.column(0).is_valid(at));
-            match batch.column(0).as_primitive_opt::<Decimal128Type>() {
-                Some(values) => {
-                    exact = exact.and_then(|sum| rows.map(|at| values.value(at)).try_fold(sum, i128::checked_add))
-                }
-                None => float += rows.map(|at| batch.column(0).as_primitive::<Float64Type>().value(at)).sum::<f64>(),
+            let (values, lines) = (batch.column(0), batch.column(1).as_primitive::<Int64Type>().values());
+            for at in (0..lines.len())
+                .filter(|&at| (row.first_line..row.line).contains(&(lines[at] as u64)) && values.is_valid(at))
+            {
+                let both = match values.data_type() {
+                    DataType::Float64 => [Some(values.as_primitive::<Float64Type>().value(at)); 2],
+                    DataType::Utf8 => {
+                        read(values.as_string::<i32>().value(at), Kind::Plain).map(|number| number?.to_f64())
+                    }
+                    _ => {
+                        let units = values.as_primitive::<Decimal128Type>().value(at);
+                        exact = exact.and_then(|sum| sum.checked_add(units));
+                        [Some(units as f64 / 10_f64.powi(scale.into())); 2]
+                    }
+                };
+                floats = [0, 1].map(|which| Some(floats[which]? + both[which]?));
             }
         }
     }
-    let Some(exact) = exact else { return Ok(false) };
     // A spreadsheet adds in floating point, so its total may be off in the last digits.
-    let (roughly, is_rough) =
-        (float + exact as f64 / 10_f64.powi(scale.into()), *native || reading.kind == Some(ColumnType::Float));
-    let meanings = shop.rules.spelling.read(
-        text.as_bytes(),
-        if *native { Kind::Native } else { Kind::Plain },
-        Family::Number,
-        true,
-    );
-    Ok(meanings.into_iter().flatten().any(|value| match value {
-        Value::Number(total) if is_rough => {
-            total.to_f64().is_some_and(|total| (total - roughly).abs() <= 1e-11 * roughly.abs().max(1.0))
-        }
-        Value::Number(total) => total.scaled(scale) == Some(exact),
-        _ => false,
+    let is_rough = *native || reading.family() != Some(Family::Number);
+    let is_close = |total: f64, sum: f64| (total - sum).abs() <= 1e-11 * sum.abs().max(1.0);
+    let meanings = read(text, if *native { Kind::Native } else { Kind::Plain }).into_iter().zip(floats);
+    Ok(meanings.filter_map(|(total, sum)| total.zip(sum)).any(|(total, sum)| match total.to_f64() {
+        Some(total) if is_rough => is_close(total, sum),
+        _ => exact.is_some() && total.scaled(scale) == exact,
     }))
 }

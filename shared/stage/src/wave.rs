@@ -78,12 +78,18 @@ impl<'a> Wave<'a> {
             let mut priors: Vec<Arc<Prior>> = Vec::new();
             for (at, batch) in group.iter().enumerate() {
                 let is_shared = at > 0 && fold.schema.precedes(&group[at - 1].receipt.arrival());
-                priors.push(if is_shared { priors[at - 1].clone() } else { fold.schema.prior(&batch.receipt.arrival()).into() });
+                priors.push(if is_shared {
+                    priors[at - 1].clone()
+                } else {
+                    fold.schema.prior(&batch.receipt.arrival()).into()
+                });
             }
             let read = group.par_iter().zip(priors).with_max_len(group.len() / 64 + 1);
             for read in read.map(|(batch, prior)| self.read(batch, prior)).collect::<Result<Vec<_>>>()? {
-                let again = |batch: &'b Record<Batch>, schema: &Schema| self.read(batch, schema.prior(&batch.receipt.arrival()).into());
-                self.learn(&mut fold, read, &|batch, schema| again(batch, schema).map(Some))?;
+                let again = |batch: &'b Record<Batch>, schema: &Schema| {
+                    self.read(batch, schema.prior(&batch.receipt.arrival()).into())
+                };
+                self.learn(&mut fold, read, |batch, schema| again(batch, schema).map(Some))?;
             }
         }
         self.record(fold, state, outcome)
@@ -94,7 +100,7 @@ impl<'a> Wave<'a> {
         &self,
         fold: &mut Fold<'b>,
         mut read: Read<'b>,
-        again: &dyn Fn(&'b Record<Batch>, &Schema) -> Result<Option<Read<'b>>>,
+        again: impl Fn(&'b Record<Batch>, &Schema) -> Result<Option<Read<'b>>>,
     ) -> Result<()> {
         let (shop, arrival) = (self.crew.shop, read.batch.receipt.arrival());
         for _ in 0..4 {
@@ -103,10 +109,15 @@ impl<'a> Wave<'a> {
             }
             // Most batches show just what the one before them showed.
             let is_repeat = fold.others.last().is_some_and(|last| {
-                let taught_nothing = matches!(last.staged.lesson, Lesson::Columns(_)) && fold.schema.precedes(&last.batch.receipt.arrival());
+                let taught_nothing = matches!(last.staged.lesson, Lesson::Columns(_))
+                    && fold.schema.precedes(&last.batch.receipt.arrival());
                 taught_nothing && last.staged.lesson == read.staged.lesson
             });
-            let learned = if is_repeat { Learned::Nothing } else { fold.schema.learn(shop.rules.source, &arrival, &read.prior, &read.staged.lesson) };
+            let learned = if is_repeat {
+                Learned::Nothing
+            } else {
+                fold.schema.learn(shop.rules.source, &arrival, &read.prior, &read.staged.lesson)
+            };
             match learned {
                 Learned::Nothing => {
                     fold.others.push(read);
