@@ -30,7 +30,7 @@ def write_zip(binary: bytes, path: Path, level: int = 6) -> None:
     entry.external_attr = 0o100755 << 16
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(entry, binary, zipfile.ZIP_DEFLATED if level else zipfile.ZIP_STORED, level)
+        archive.writestr(entry, binary, zipfile.ZIP_DEFLATED, level)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,13 +21,14 @@ GMV = "SELECT CAST(sum(gmv) AS INTEGER) FROM marts.daily_sales"
 
 
 def zips(folder):
-    """The zips that LANDFALL_ZIPS names, or else this build's binaries, uncompressed to save time."""
+    """The zips that LANDFALL_ZIPS names, or else ones that run this build's binaries."""
     if named := os.environ.get("LANDFALL_ZIPS"):
         return Path(named).resolve()
+    # Uploading 500 MB would take most of each test's time. The deploy script reads ingest for its architecture.
     for name in FUNCTIONS:
-        subprocess.run(["strip", "-o", folder / name, BIN / name], check=True)
-        write_zip((folder / name).read_bytes(), folder / "zips" / f"{name}.zip", level=0)
-    return folder / "zips"
+        script = f"#!/bin/sh\nexec {shlex.quote(str(BIN / name))}\n".encode()
+        write_zip((BIN / name).read_bytes() if name == "ingest" else script, folder / f"{name}.zip", level=1)
+    return folder
 
 
 def eventually(read, expected, seconds=180):

@@ -93,8 +93,12 @@ impl Intake<'_> {
                 };
                 let send = || round.par_iter().enumerate().map(put).collect::<Result<Vec<bool>>>();
                 let hash = || round.iter().for_each(|part| hasher.update(part));
-                let (next, (sent, ())) =
-                    rayon::join(|| if goes_on { read_round() } else { Ok(Vec::new()) }, || rayon::join(send, hash));
+                let mut sent = Ok(Vec::new());
+                // This thread allocates every round, so the memory of one is used again for the next.
+                let next = rayon::in_place_scope(|scope| {
+                    scope.spawn(|_| sent = rayon::join(send, hash).0);
+                    if goes_on { read_round() } else { Ok(Vec::new()) }
+                });
                 if sent?.contains(&false) {
                     return start_again();
                 }
