@@ -1,9 +1,7 @@
 //! Text: as indices into a dictionary while it has few values, and otherwise as lengths followed by bytes.
 
-use std::collections::HashSet;
-
 use arrow::array::{Array, StringArray};
-use hashbrown::HashTable;
+use hashbrown::{HashSet, HashTable};
 use parquet::basic::Encoding;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::{Statistics, ValueStatistics};
@@ -13,8 +11,8 @@ use super::packing;
 
 const DICTIONARY_ENTRIES: usize = 8 << 10;
 const DICTIONARY_BYTES: usize = 1 << 20;
-/// A column gets no dictionary if nearly all of this many first values differ.
-const SAMPLE: usize = 256;
+/// A column gets no dictionary if over a quarter of this many first values are new.
+const SAMPLE: usize = 2048;
 /// Snappy is slow on short values that differ, such as ids, and saves little on them.
 const COMPRESSIBLE_LENGTH: usize = 20;
 const BOUND_BYTES: usize = 64;
@@ -85,7 +83,7 @@ impl Text {
     pub fn outgrows_dictionary(&self, next: &StringArray) -> bool {
         let mostly_differ = || {
             let sample: Vec<&str> = next.iter().flatten().take(SAMPLE).collect();
-            sample.iter().collect::<HashSet<_>>().len() * 10 > sample.len() * 3 + 100
+            sample.iter().collect::<HashSet<_>>().len() > sample.len() / 4 + 8
         };
         let is_full = self.dictionary.entries.len() > DICTIONARY_ENTRIES || self.dictionary.bytes > DICTIONARY_BYTES;
         !self.is_plain && (is_full || (self.seen.0 == 0 && mostly_differ()))
@@ -97,7 +95,7 @@ impl Text {
     }
 
     pub fn is_worth_compressing(&self) -> bool {
-        !self.is_plain || self.seen.1 >= COMPRESSIBLE_LENGTH * self.seen.0
+        self.seen.1 >= COMPRESSIBLE_LENGTH * self.seen.0
     }
 
     /// Takes values that are not NULL, and returns the size of the open page.
