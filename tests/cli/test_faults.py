@@ -27,6 +27,10 @@ REJECTED = {
     "cut-off zip": (lambda: zipped(GOOD)[:-30], "cut off"),
     "cut-off Parquet": (lambda: b"PAR1\x15\x04" + bytes(50), "cut off"),
     "cut-off JSON array": (lambda: '[{"id": 1},\n{"id": 2}', "cut off"),
+    "line break in a JSON string": (
+        lambda: '[{"id": 1, "a": "x\ny"}, {"id": 2, "padding": "' + "p" * 40 + '"}]',
+        "line 1",
+    ),
     "no key": (lambda: "ids,amt\n1,2\n", "no column id"),
     "no header": (lambda: "1,2\n3,4\n", "format.header"),
     "title or header": (lambda: "tags\na|b\nc|d\n", "may be a title"),

@@ -2,11 +2,8 @@
 
 use std::io::{self, Read};
 
-use landfall_domain::{BatchId, Context, Digest, Error, Progress, Receipt, Result, Time};
-use landfall_store::{Lake, Upload, Written, paths};
-use sha2::{Digest as _, Sha256};
-
-const CHUNK: u64 = 1 << 20;
+use landfall_domain::{BatchId, Context, Error, Progress, Receipt, Result, Time};
+use landfall_store::{Lake, Upload, Written, hash_stream, paths};
 
 /// One version of one landing file, for one source.
 #[derive(Debug, Clone)]
@@ -40,33 +37,19 @@ pub struct Copy<'a> {
 pub fn copy<'a>(
     lake: &'a Lake,
     landed: &Landed<'_>,
-    mut from: impl Read + Send,
+    from: impl Read + Send,
     progress: &dyn Progress,
 ) -> Result<Copy<'a>, CopyError> {
     let Landed { source, file, version, arrived_at, ordinal, .. } = *landed;
     let batch_id = BatchId::new(source, file, version, ordinal);
     let raw = paths::raw_copy(source, file, arrived_at, &batch_id);
     let mut upload = lake.raw.create(&raw, landed.bytes)?;
-    let (mut hasher, mut bytes) = (Sha256::new(), 0);
-    let mut read = |into: &mut Vec<u8>| {
-        into.clear();
-        into.reserve(landed.bytes.min(CHUNK) as usize);
-        from.by_ref().take(CHUNK).read_to_end(into).map_err(CopyError::Landing)
-    };
-    let (mut chunk, mut next) = (Vec::new(), Vec::new());
-    read(&mut chunk)?;
-    while !chunk.is_empty() {
-        let move_on = || {
-            upload.write_all(&chunk).context(format_args!("cannot write {}", lake.raw.location(&raw)))?;
-            read(&mut next)
-        };
-        rayon::join(move_on, || hasher.update(&chunk)).0?;
-        bytes += chunk.len() as u64;
+    let write = |chunk: &[u8]| {
         progress.advance(chunk.len() as u64);
-        std::mem::swap(&mut chunk, &mut next);
-    }
+        Ok(upload.write_all(chunk).context(format_args!("cannot write {}", lake.raw.location(&raw)))?)
+    };
+    let (sha256, bytes) = hash_stream(from, landed.bytes, CopyError::Landing, write)?;
     let (source, file, version) = (source.to_owned(), file.to_owned(), version.to_owned());
-    let sha256 = Digest(hasher.finalize().into());
     Ok(Copy { receipt: Receipt { batch_id, source, file, version, arrived_at, sha256, bytes, raw }, upload })
 }
 

@@ -16,12 +16,17 @@ pub fn restore_receipts(lake: &Lake) -> Result<Option<Time>> {
     for files in lake.raw.list(paths::RECEIPTS)?.chunks(256) {
         let read = |entry: &Entry| lake.read_facts::<Receipt>(&entry.path);
         let receipts = files.par_iter().map(read).collect::<Result<Vec<_>>>()?.concat();
-        let were_missing = lake.ledger.write(&receipts.iter().map(Lake::receipt_writes).collect::<Result<Vec<_>>>()?)?;
+        let were_missing =
+            lake.ledger.write(&receipts.iter().map(Lake::receipt_writes).collect::<Result<Vec<_>>>()?)?;
         // Stage trusts a new batch's copy, but these may be old. It hashes one that is marked as failed.
-        receipts.par_iter().zip(were_missing).filter(|(_, was_missing)| *was_missing).try_for_each(|(receipt, _)| {
-            let mark = |error: Error| lake.mark_failed(&receipt.source, std::slice::from_ref(&receipt.batch_id), &error.message);
-            lake.verify_raw(receipt).or_else(mark)
-        })?;
+        receipts.par_iter().zip(were_missing).filter(|(_, was_missing)| *was_missing).try_for_each(
+            |(receipt, _)| {
+                let mark = |error: Error| {
+                    lake.mark_failed(&receipt.source, std::slice::from_ref(&receipt.batch_id), &error.message)
+                };
+                lake.verify_raw(receipt).or_else(mark)
+            },
+        )?;
         latest = latest.max(receipts.iter().map(|receipt| receipt.arrived_at).max());
     }
     Ok(latest)

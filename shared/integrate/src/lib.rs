@@ -49,7 +49,8 @@ fn attempt(lake: &Lake, project: &Project, source: &Source, outcome: &mut Integr
     let (base, history_base) = (table.latest()?, history.as_ref().map(Table::latest).transpose()?.flatten());
     let last: Option<State> = base.as_ref().map(Snapshot::state).transpose()?;
     let settled = verdicts::settle(lake, &source.name, last.as_ref(), outcome)?;
-    let is_overtaken = || table.latest().map(|latest| latest.map(|latest| latest.version) != base.as_ref().map(|base| base.version));
+    let is_overtaken =
+        || table.latest().map(|latest| latest.map(|latest| latest.version) != base.as_ref().map(|base| base.version));
     // The ledger is ahead if another worker has just committed, or if the table has lost commits.
     let is_behind = settled != last.as_ref().map(|last| last.merge);
     if is_behind && is_overtaken()? {

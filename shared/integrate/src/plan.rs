@@ -78,8 +78,7 @@ impl Plan {
         context: &Batches,
         is_sound: bool,
     ) -> Result<Planned> {
-        if judged.values().chain(context.values()).any(|batch| was_read(batch) && batch.needs_staging(epoch))
-        {
+        if judged.values().chain(context.values()).any(|batch| was_read(batch) && batch.needs_staging(epoch)) {
             return Ok(Planned::Waiting);
         }
         judged.retain(|_, batch| !batch.needs_staging(epoch));

@@ -82,7 +82,8 @@ fn save(lake: &Lake, plan: &str, name: impl std::fmt::Display, value: &impl Seri
 /// Stages one piece, unless that has been done.
 pub fn stage_piece(lake: &Lake, project: &Project, request: &PieceRequest) -> Result<()> {
     let missing = || Error::failed(format!("there is no piece {} in plan {}", request.piece, request.plan));
-    let plan: Plan = load(lake, &request.plan, "plan")?.ok_or_else(missing)?;
+    // Upkeep removes an old plan, and the next call of stage makes another.
+    let Some(plan) = load::<Plan>(lake, &request.plan, "plan")? else { return Ok(()) };
     if load::<serde::de::IgnoredAny>(lake, &request.plan, request.piece)?.is_some() {
         return Ok(());
     }

@@ -6,6 +6,7 @@ pub mod contract;
 mod dirty;
 mod files;
 mod folder;
+mod hash;
 mod lake;
 mod landing;
 mod ledger;
@@ -17,6 +18,7 @@ mod sqlite;
 
 pub use files::{Entry, Store, Upload, Written};
 pub use folder::Folder;
+pub use hash::hash_stream;
 pub use lake::{Lake, unique};
 pub use landing::{Landing, Multipart, Notice, Version};
 pub use ledger::{Expect, Item, Ledger, Scan, UNIT_WRITES, Write};

@@ -5,9 +5,8 @@ use std::io::Read;
 use landfall_domain::{Context, Digest, Error, Receipt, Result, Retraction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
-use crate::{Lake, Store, paths};
+use crate::{Lake, Store, hash_stream, paths};
 
 /// The newest lake format that this version reads, and the one that it writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -71,17 +70,8 @@ impl Lake {
 
     /// The SHA-256 of a raw file's first `limit` bytes, and how many there were.
     pub fn hash_raw(&self, path: &str, limit: u64) -> Result<(Digest, u64)> {
-        let (mut file, mut hasher) = (self.raw.open(path, 0)?.take(limit), Sha256::new());
-        let (mut buffer, mut bytes) = (vec![0; 128 << 10], 0);
-        loop {
-            match file.read(&mut buffer).context(self.raw.location(path))? {
-                0 => return Ok((Digest(hasher.finalize().into()), bytes)),
-                read => {
-                    hasher.update(&buffer[..read]);
-                    bytes += read as u64;
-                }
-            }
-        }
+        hash_stream(self.raw.open(path, 0)?.take(limit), limit, |error| error, |_| Ok(()))
+            .context(self.raw.location(path))
     }
 
     /// Fails unless the batch's raw copy is exactly what was received.

@@ -34,7 +34,8 @@ impl Sqlite {
             connection.execute_batch(TABLE)?;
             Ok(connection)
         };
-        let connection = open().context(format_args!("cannot open the ledger {}", path.display()))?;
+        let connection = open()
+            .context(format_args!("cannot open the ledger {}, whose disk may be full or read-only", path.display()))?;
         Ok(Self { path: path.to_owned(), connection: Mutex::new(connection) })
     }
 

@@ -159,7 +159,7 @@ impl<'a> Parser<'a> {
     fn string(&mut self, data: &[u8], at: &mut usize) -> Result<Cell, Problem> {
         let open = *at;
         // The segment goes on past the record, which lets a short string be searched in one step.
-        let end = quote_or_backslash(self.data(), open + 1);
+        let end = end_of_plain_text(self.data(), open + 1);
         if data.get(end) == Some(&b'"') {
             *at = end + 1;
             return Ok(Cell::new(open + 1, end, Kind::String));
@@ -201,10 +201,11 @@ fn starts_with(data: &[u8], key: &[u8]) -> bool {
 }
 
 #[inline]
-fn quote_or_backslash(data: &[u8], from: usize) -> usize {
+fn end_of_plain_text(data: &[u8], from: usize) -> usize {
     if let Some(&chunk) = data[from..].first_chunk() {
         let chunk = u8x32::from_array(chunk);
-        let found = (chunk.simd_eq(u8x32::splat(b'"')) | chunk.simd_eq(u8x32::splat(b'\\'))).to_bitmask();
+        let [quotes, backslashes, newlines] = b"\"\\\n".map(|byte| chunk.simd_eq(u8x32::splat(byte)));
+        let found = (quotes | backslashes | newlines).to_bitmask();
         if found != 0 {
             return from + found.trailing_zeros() as usize;
         }
