@@ -39,7 +39,12 @@ def settings(folder, aws):
             "node.bind-ip": "127.0.0.1",
             "node.internal-address": "127.0.0.1",
         },
-        "config.properties": {"coordinator": "true", "http-server.http.port": PORT, "discovery.uri": URL},
+        "config.properties": {
+            "coordinator": "true",
+            "http-server.log.enabled": "false",
+            "http-server.http.port": PORT,
+            "discovery.uri": URL,
+        },
         "catalog/delta.properties": {"connector.name": "delta_lake"} | lake,
         "catalog/awsdatacatalog.properties": {"connector.name": "hive"} | hive | lake,
     }
