@@ -140,7 +140,7 @@ impl Crew<'_> {
     }
 }
 
-fn cores() -> usize {
+pub fn cores() -> usize {
     static CORES: std::sync::LazyLock<usize> =
         std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES

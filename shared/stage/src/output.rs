@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 /// A shared part takes up to this many rows.
 const SHARED_ROWS: usize = 1 << 17;
+/// This many rows are worth a core, and so a part, of their own.
+const CORE_ROWS: usize = 1 << 13;
 
 /// A source's staged or quarantine folder.
 pub struct Folder<'a> {
@@ -84,7 +86,8 @@ impl Folder<'_> {
     pub fn store_held<'o>(&self, outputs: impl IntoIterator<Item = &'o mut Output>) -> Result<()> {
         let held: Vec<&mut Output> = outputs.into_iter().filter(|output| matches!(output, Output::Held(_))).collect();
         let total: usize = held.iter().map(|output| output.rows()).sum();
-        let most_rows = total.div_ceil(total.div_ceil(SHARED_ROWS).max(1));
+        let parts = total.div_ceil(SHARED_ROWS).max((total / CORE_ROWS).clamp(1, crate::file::cores()));
+        let most_rows = total.div_ceil(parts);
         let mut groups: Vec<(SchemaRef, usize, Vec<&mut Output>)> = Vec::new();
         for output in held {
             let (schema, rows) = (output.held()[0].0.schema(), output.rows());

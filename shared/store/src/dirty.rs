@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const AHEAD_BYTES: usize = 16 << 20;
+/// What a write costs a disk, however small it is.
+const LEAST_BYTES: usize = 64 << 10;
 /// Flushing a whole file system also waits for other programs' data, so it pays only for this many files.
 const MANY_FILES: usize = 64;
 
@@ -34,6 +36,7 @@ impl Dirty {
 
     /// Counts bytes that were written to `file`.
     pub fn wrote(self: &Arc<Self>, file: &Path, bytes: usize) {
+        let bytes = bytes.max(LEAST_BYTES);
         if self.bytes.fetch_add(bytes, Relaxed) + bytes < AHEAD_BYTES || self.is_ahead.swap(true, Relaxed) {
             return;
         }
