@@ -13,8 +13,8 @@ def main() -> None:
     print(f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{bottom + 28}"')
     print(' font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="white"/>')
     print('<text x="10" y="22" font-weight="bold">The fastest peer\'s time, divided by landfall\'s</text>')
-    for ratio, label in ((1, "level"), (GOAL, "goal")):
-        x = LEFT + UNIT * ratio
+    for mark, label in ((1, "level"), (GOAL, "goal")):
+        x = LEFT + UNIT * mark
         print(f'<path d="M{x} {TOP - 6}V{bottom + 4}" stroke="#999" stroke-dasharray="3"/>')
         print(f'<text x="{x}" y="{bottom + 20}" text-anchor="middle" fill="#555">{label}</text>')
     for row, (cell, ratio) in enumerate(cells):

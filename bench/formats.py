@@ -24,7 +24,12 @@ from workloads import SALES, Generator
 
 FORMATS = ["csv", "tsv", "csv.gz", "csv.zst", "zip", "jsonl", "json", "parquet", "xlsx"]
 TYPES = {name: kind for name, (kind, _) in SALES.columns.items()}
-POLARS = {"text": pl.String, "integer": pl.Int64, "date": pl.Date, "timestamp": pl.Datetime("us")}
+POLARS: dict[str, type[pl.DataType] | pl.DataType] = {
+    "text": pl.String,
+    "integer": pl.Int64,
+    "date": pl.Date,
+    "timestamp": pl.Datetime("us"),
+}
 # Rows that make about 1 MB and 200 MB, before any packing.
 ROWS = {"jsonl": (4_000, 800_000), "json": (4_000, 800_000), "parquet": (40_000, 8_000_000), "xlsx": (14_000, 500_000)}
 

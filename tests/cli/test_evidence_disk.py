@@ -31,7 +31,7 @@ def assert_recovers(project):
     project.run()
     assert project.rows(TOTAL) == [(75,)]
     assert project.rows("SELECT count(*), sum(rows_staged) FROM ledger.batches") == [(2, 4)]
-    assert not list(project.root.glob("lake/**/.tmp/*"))
+    assert not list(project.root.glob("lake/**/.tmp/*/*"))
     project.call("verify")
 
 

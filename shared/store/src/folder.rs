@@ -43,7 +43,8 @@ impl Folder {
     }
 
     fn temporary(&self) -> io::Result<NamedTempFile> {
-        let scratch = self.root.join(SCRATCH);
+        // Making a file locks its folder, so each thread has its own.
+        let scratch = self.root.join(SCRATCH).join(rayon::current_thread_index().unwrap_or(0).to_string());
         let mut builder = tempfile::Builder::new();
         builder.permissions(Permissions::from_mode(self.mode));
         self.in_folder(&scratch, || builder.tempfile_in(&scratch))

@@ -155,7 +155,7 @@ impl<'a> Parser<'a> {
         Ok(Cell::new(start, *at, kind))
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, data: &[u8], at: &mut usize) -> Result<Cell, Problem> {
         let open = *at;
         // The segment goes on past the record, which lets a short string be searched in one step.
@@ -164,6 +164,13 @@ impl<'a> Parser<'a> {
             *at = end + 1;
             return Ok(Cell::new(open + 1, end, Kind::String));
         }
+        self.escaped_string(data, at, end)
+    }
+
+    /// Reads the string at `at`, which stops being plain at `end`.
+    #[cold]
+    fn escaped_string(&mut self, data: &[u8], at: &mut usize, end: usize) -> Result<Cell, Problem> {
+        let open = *at;
         let mut strings = serde_json::Deserializer::from_slice(&data[open..]).into_iter::<String>();
         let text = strings.next().and_then(Result::ok).ok_or(Problem::Syntax(end))?;
         *at = open + strings.byte_offset();
@@ -214,7 +221,7 @@ fn end_of_plain_text(data: &[u8], from: usize) -> usize {
 }
 
 /// The length of the number that starts the text, by JSON's grammar.
-#[inline]
+#[inline(always)]
 fn number_length(text: &[u8]) -> Option<usize> {
     let digits = |from: usize| {
         Some(from + text[from..].iter().take_while(|byte| byte.is_ascii_digit()).count()).filter(|&end| end > from)
