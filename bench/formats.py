@@ -73,7 +73,9 @@ def with_duckdb(file: Path, kind: str, mode: str, out: Path) -> None:
 
 
 def with_polars(file: Path, kind: str, mode: str, out: Path) -> None:
-    schema = None if mode == "inferred" else {name: POLARS.get(own, pl.Decimal(12, 2)) for name, own in TYPES.items()}
+    # Polars does not read JSON numbers as decimals.
+    money = pl.Float64() if kind == "jsonl" else pl.Decimal(12, 2)
+    schema = None if mode == "inferred" else {name: POLARS.get(own, money) for name, own in TYPES.items()}
     lenient = mode == "bad rows"
     if kind == "xlsx":
         rows = pl.read_excel(file).lazy()
