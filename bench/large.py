@@ -4,7 +4,7 @@
 
 limits      a file past each stated limit, with a good file after it
 wide        500 columns, beside DuckDB and Polars converting them to Parquet
-strategies  5 million rows under each strategy, and with `deletion_vectors: false`
+plain       5 million rows with deletion vectors, and without
 huge        one 10 GB file, against the rate on 466 MB; it needs 25 GB of disk
 keys        100 million rows in which every key comes 19 times
 """
@@ -92,16 +92,10 @@ class Bench:
             convert()
             print(f"{peer:36} {time.perf_counter() - started:7.2f} s")
 
-    def strategies(self) -> None:
+    def plain(self) -> None:
         shutil.copytree(self.sales(8), self.landing(), copy_function=os.link, dirs_exist_ok=True)
-        for strategy in ("latest_only", "scd_type2", "append_only", "none"):
-            self.load(strategy, KEYED | DECLARED | {"strategy": strategy})
+        self.load("deletion vectors", KEYED | DECLARED)
         self.load("no deletion vectors", KEYED | DECLARED | {"deletion_vectors": False})
-        self.load(
-            "snapshot per day", {"primary_key": SALES.key, "strategy": "snapshot", "per": "order_date"} | DECLARED
-        )
-        shutil.copytree(self.sales(1), self.landing(), copy_function=os.link, dirs_exist_ok=True)
-        self.load("snapshot", {"primary_key": SALES.key, "strategy": "snapshot"} | DECLARED)
 
     def repeated(self, label: str, times: int, new_keys: bool) -> None:
         header, rows = next(self.sales(1).iterdir()).read_bytes().split(b"\n", 1)
@@ -123,7 +117,7 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--landfall", type=lambda path: Path(path).resolve(), required=True)
-    parser.add_argument("cases", nargs="*", default=["limits", "wide", "strategies", "huge", "keys"])
+    parser.add_argument("cases", nargs="*", default=["limits", "wide", "plain", "huge", "keys"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options.landfall, Path(scratch))
