@@ -124,8 +124,8 @@ def compare(kind: str, rows: int, options: argparse.Namespace, project: Path) ->
         seconds = {name: statistics.median(run[name] for run in runs) for name in contenders}
         ours, peer = seconds.pop("landfall"), min(seconds, key=lambda name: seconds[name])
         print(
-            f"{kind:8} {file.stat().st_size / 1e6:6.1f} MB {mode:9} landfall {ours:6.3f} s  {peer:7}{seconds[peer]:6.3f} s"
-            f"  {seconds[peer] / ours:5.2f}x",
+            f"{kind:8} {file.stat().st_size / 1e6:6.1f} MB {mode:9} landfall {ours:6.3f} s"
+            f"  {peer:7}{seconds[peer]:6.3f} s  {seconds[peer] / ours:5.2f}x",
             flush=True,
         )
 
