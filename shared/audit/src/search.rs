@@ -196,7 +196,7 @@ fn converter(columns: &[ArrayRef]) -> arrow::error::Result<RowConverter> {
 
 /// The quarantined records that mention every part of the key. They were never typed, so only their text can tell.
 pub fn quarantined(lake: &Lake, source: &Source, batches: &[&Batch], key: &[String]) -> Result<Vec<Quarantined>> {
-    let in_path = |name: &String| name == lineage::FILE || source.path.capture_names().any(|capture| capture == name);
+    let in_path = |name: &String| source.is_from_path(name);
     let wanted: HashMap<&String, &String> = source.key.iter().zip(key).filter(|(_, text)| !text.is_empty()).collect();
     let look = |(name, (bytes, rows)): (&str, (u64, RoaringBitmap))| {
         let part = Part::open(&lake.tables, format!("{}/{name}", paths::quarantine(&source.name)), bytes)?;

@@ -36,7 +36,7 @@ impl Project {
     }
 
     /// The sources that take the landing file at this path.
-    pub fn sources_of<'a>(&'a self, file: &'a str) -> impl Iterator<Item = &'a Source> {
+    pub fn sources_of<'a>(&'a self, file: &str) -> impl Iterator<Item = &'a Source> {
         self.settings.sources.values().filter(move |source| source.path.matches(file))
     }
 }

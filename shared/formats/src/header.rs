@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use landfall_domain::settings::{Header as Setting, Source};
-use landfall_domain::{column_name, limits, lineage, unique_names};
+use landfall_domain::{column_name, limits, unique_names};
 
 use crate::container::Reading;
 use crate::{Result, excerpt, rejected};
@@ -94,9 +94,8 @@ pub fn find(rows: &[Row<'_>], reading: &mut Reading<'_>) -> Result<Header> {
 }
 
 fn recognise(rows: &[Row<'_>], source: &Source) -> Result<usize> {
-    let from_path =
-        |name: &&String| *name == lineage::FILE || source.path.capture_names().any(|capture| capture == *name);
-    let needed: Vec<&String> = source.key.iter().chain(&source.revision).filter(|name| !from_path(name)).collect();
+    let needed: Vec<&String> =
+        source.key.iter().chain(&source.revision).filter(|name| !source.is_from_path(name)).collect();
     let names_the_key = |row: &Row<'_>| {
         let names: Vec<String> = row.filled().map(|cell| name_column(cell, source)).collect();
         !needed.is_empty() && needed.iter().all(|name| names.contains(name))

@@ -101,7 +101,7 @@ pub fn ingest_folder(
     let arrival = last_arrival.map_or(started, |last| started.max(last + TimeDelta::microseconds(1)));
     let mut found = Vec::new();
     for (file, metadata) in files {
-        let sources: Vec<_> = project.settings.sources.values().filter(|source| source.path.matches(&file)).collect();
+        let sources: Vec<_> = project.sources_of(&file).collect();
         if sources.is_empty() {
             scan.unmatched.push(file.clone());
         }

@@ -45,7 +45,7 @@ impl Intake<'_> {
             if !versions.is_empty() && self.project.sources_of(&file).next().is_none() {
                 sweep.taken.push((file.clone(), Taken::Unmatched));
             }
-            for source in self.project.settings.sources.values().filter(|source| source.path.matches(&file)) {
+            for source in self.project.sources_of(&file) {
                 run.extend(versions.iter().map(|version| (source.name.as_str(), version.clone())));
             }
             let name = Digest::of(&file);

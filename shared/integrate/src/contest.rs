@@ -10,7 +10,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int32Type, Schema};
 use hashbrown::hash_table::{Entry as Slot, HashTable};
 use indexmap::IndexSet;
-use landfall_domain::{Arrival, BatchId, Error, Result, lineage};
+use landfall_domain::{Batch, BatchId, Error, Result, lineage};
 use landfall_table::{RoaringBitmap, Rows, bounds};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
@@ -37,8 +37,8 @@ pub struct Contest<'a> {
     pub reader: Reader<'a>,
     pub revision: &'a [String],
     pub winner: Winner,
-    /// Arrivals that need not be looked up.
-    pub known: HashMap<&'a BatchId, Arrival>,
+    /// Batches that need not be looked up.
+    pub added: &'a [Batch],
 }
 
 /// One candidate row, as five numbers followed by its key and revision.
@@ -163,15 +163,13 @@ impl Contest<'_> {
     /// Each numbered batch's place in arrival order.
     fn rank_batches(&self, ids: IndexSet<String>) -> Result<Vec<u32>> {
         let ids = ids.into_iter().map(BatchId::try_from).collect::<Result<Vec<_>>>()?;
-        let unknown: Vec<BatchId> = ids.iter().filter(|id| !self.known.contains_key(id)).cloned().collect();
+        let mut known: HashMap<_, _> = self.added.iter().map(|batch| (batch.id(), batch.receipt.arrival())).collect();
+        let unknown: Vec<BatchId> = ids.iter().filter(|id| !known.contains_key(id)).cloned().collect();
         let fetched = self.merge.lake.batches(&self.merge.source.name, &unknown)?;
-        let fetched: HashMap<_, _> = fetched.iter().map(|batch| (batch.id(), batch.receipt.arrival())).collect();
+        known.extend(fetched.iter().map(|batch| (batch.id(), batch.receipt.arrival())));
         let missing =
             |id| Error::failed(format!("the table holds batch {id}, which the ledger lacks. Run `landfall replay`"));
-        let arrivals = ids
-            .iter()
-            .map(|id| self.known.get(id).or(fetched.get(id)).ok_or_else(|| missing(id)))
-            .collect::<Result<Vec<_>>>()?;
+        let arrivals = ids.iter().map(|id| known.get(id).ok_or_else(|| missing(id))).collect::<Result<Vec<_>>>()?;
         let mut sorted = arrivals.clone();
         sorted.sort();
         Ok(arrivals.iter().map(|arrival| sorted.partition_point(|other| other < arrival) as u32).collect())

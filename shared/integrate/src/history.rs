@@ -51,8 +51,7 @@ impl Merge<'_> {
         let mut contenders = self.contenders(base, &schema, plan, incoming);
         let roles: Vec<Role> = contenders.iter().map(|contender| contender.role).collect();
         let history = History { merge: self, reader, schema, revision, closings: Spill::new(roles.len(), BUDGET) };
-        let known: HashMap<_, _> = plan.added.iter().map(|batch| (batch.id(), batch.receipt.arrival())).collect();
-        let contest = Contest { merge: self, reader, revision, winner: Winner::EachRevision, known };
+        let contest = Contest { merge: self, reader, revision, winner: Winner::EachRevision, added: &plan.added };
         contest.run_with(&mut contenders, |winners| history.link(winners, &roles))?;
         let numbered: Vec<_> =
             contenders.iter_mut().enumerate().filter(|(_, contender)| contender.role != Role::Tombstones).collect();

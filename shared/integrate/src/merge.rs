@@ -1,6 +1,6 @@
 //! Carries out a plan on a source's current table.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -102,8 +102,7 @@ impl Merge<'_> {
             _ => (&source.revision[..], Winner::Highest),
         };
         if source.is_keyed() {
-            let known: HashMap<_, _> = plan.added.iter().map(|batch| (batch.id(), batch.receipt.arrival())).collect();
-            Contest { merge: self, reader, revision, winner, known }.run(&mut contenders)?;
+            Contest { merge: self, reader, revision, winner, added: &plan.added }.run(&mut contenders)?;
         }
         Landing { merge: self, reader, schema: self.schema.clone(), revision }.land(base, contenders, Vec::new())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use landfall_domain::{Batch, Error, Result, Slice, lineage};
+use landfall_domain::{Batch, Error, Result, Slice};
 use landfall_table::{RoaringBitmap, Rows};
 use rayon::prelude::*;
 
@@ -97,10 +97,7 @@ impl Groups<'_> {
     fn contents(&self, batch: &Batch) -> Result<Contents> {
         let source = self.merge.source;
         // Where the group comes from the path, one row speaks for the file.
-        let is_constant = source
-            .per
-            .iter()
-            .all(|name| name == lineage::FILE || source.path.capture_names().any(|capture| capture == name));
+        let is_constant = source.per.iter().all(|name| source.is_from_path(name));
         let mut contents = Contents::default();
         for slice in slices(batch).iter().take(if is_constant { 1 } else { usize::MAX }) {
             self.each_row(slice, if is_constant { 1 } else { slice.rows }, |_, group, revision| {

@@ -67,6 +67,11 @@ impl Source {
         !self.key.is_empty() && self.strategy != Strategy::None
     }
 
+    /// Whether a column comes from a file's path, and so is the same in all of its rows.
+    pub fn is_from_path(&self, column: &str) -> bool {
+        column == crate::lineage::FILE || self.path.capture_names().any(|capture| capture == column)
+    }
+
     /// Whether the same bytes count once, whatever the files are called.
     pub fn drops_identical_files(&self) -> bool {
         self.key.is_empty() && matches!(self.strategy, Strategy::None | Strategy::AppendOnly)

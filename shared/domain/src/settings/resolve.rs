@@ -68,7 +68,6 @@ fn check(source: &Source) -> Result<(), String> {
     use Strategy::{LatestOnly, ScdType2, Snapshot};
     let ensure = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
     let (keyed, strategy) = (!source.key.is_empty(), source.strategy);
-    let from_path = |name: &String| name == lineage::FILE || source.path.capture_names().any(|capture| capture == name);
     let mut named = source.key.iter().chain(&source.revision).chain(&source.per);
     ensure(keyed || !matches!(strategy, LatestOnly | ScdType2), "this strategy needs a `primary_key`")?;
     ensure(
@@ -77,7 +76,7 @@ fn check(source: &Source) -> Result<(), String> {
     )?;
     ensure(source.per.is_empty() || strategy == Snapshot, "`per` needs `strategy: snapshot`")?;
     ensure(
-        strategy != Snapshot || source.revision.iter().all(from_path),
+        strategy != Snapshot || source.revision.iter().all(|name| source.is_from_path(name)),
         "a snapshot's `revision` is `_file` or a capture in `path`",
     )?;
     ensure(
