@@ -12,7 +12,7 @@ use std::thread::ThreadId;
 use bytes::Bytes;
 use fastrand::Rng;
 use landfall_domain::{Error, Result};
-use landfall_store::{Entry, Expect, Item, Lake, Ledger, Scan, Store, Upload, Write, Written};
+use landfall_store::{Entry, Expect, Item, Lake, Ledger, Readable, Scan, Store, Upload, Write, Written};
 
 use crate::memory::{Buffered, Memory, lake_in};
 
@@ -242,17 +242,19 @@ struct Faulty {
     store: Arc<Memory>,
 }
 
-impl Store for Faulty {
-    fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        self.process.call(Call::Read, || self.store.get(path))
-    }
-
+impl Readable for Faulty {
     fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         self.process.call(Call::Read, || self.store.get_range(path, range.clone()))
     }
 
     fn open(&self, path: &str, offset: u64) -> Result<Box<dyn Read + Send>> {
         self.process.call(Call::Read, || self.store.open(path, offset))
+    }
+}
+
+impl Store for Faulty {
+    fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        self.process.call(Call::Read, || self.store.get(path))
     }
 
     fn create(&self, path: &str, _bytes: u64) -> Result<Box<dyn Upload + '_>> {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use fastrand::Rng;
 use landfall_domain::{Digest, ErrorKind, Project, Result};
-use landfall_ingest::{Settle, ingest_folder};
-use landfall_pipeline::load_source;
+use landfall_ingest::Settle;
+use landfall_pipeline::{load_source, take_in};
 use landfall_store::{Lake, Version};
 
 use crate::faults::{Weather, World};
@@ -14,7 +14,7 @@ use crate::observe::{check_tables, ensure};
 use crate::uploads::{SOURCE, STRATEGIES, Setup, Upload, random_uploads};
 
 fn run(lake: &Lake, project: &Project, landing: &Path) -> Result<()> {
-    ingest_folder(lake, project, landing, Settle::default(), &())?;
+    take_in(lake, project, landing, Settle::default(), &())?;
     load_source(lake, project, SOURCE, &()).failure.map_or(Ok(()), Err)
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use landfall_domain::{Error, Result, Time, now};
-use landfall_store::{Entry, Lake, Landing, Notice, Sqlite, Store, Version, Written};
+use landfall_store::{Entry, Lake, Landing, Notice, Readable, Sqlite, Store, Version, Written};
 
 use crate::uploads::Upload;
 
@@ -42,11 +42,7 @@ pub fn lake_in(raw: Arc<Memory>, tables: Arc<Memory>) -> Lake {
     Lake { raw, tables, ledger: Arc::new(Sqlite::open(Path::new(":memory:")).unwrap()) }
 }
 
-impl Store for Memory {
-    fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        Ok(self.0.lock().unwrap().get(path).map(|file| file.content.clone()))
-    }
-
+impl Readable for Memory {
     fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         let content = self.whole(path)?;
         let part = content.get(range.start as usize..range.end as usize).map(|part| content.slice_ref(part));
@@ -55,6 +51,12 @@ impl Store for Memory {
 
     fn open(&self, path: &str, offset: u64) -> Result<Box<dyn Read + Send>> {
         Ok(Box::new(Cursor::new(self.whole(path)?.slice(offset as usize..))))
+    }
+}
+
+impl Store for Memory {
+    fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        Ok(self.0.lock().unwrap().get(path).map(|file| file.content.clone()))
     }
 
     fn create(&self, path: &str, _bytes: u64) -> Result<Box<dyn landfall_store::Upload + '_>> {

@@ -9,7 +9,7 @@ use aws_sdk_s3::primitives::DateTime;
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use bytes::Bytes;
 use landfall_domain::{Context, Error, Result, Time};
-use landfall_store::{Entry, Store, Upload, Written};
+use landfall_store::{Entry, Readable, Store, Upload, Written};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::Aws;
@@ -78,11 +78,7 @@ pub(crate) fn time(stamp: Option<DateTime>) -> Time {
     stamp.and_then(|stamp| Time::from_timestamp(stamp.secs(), stamp.subsec_nanos() / 1000 * 1000)).unwrap_or_default()
 }
 
-impl Store for Bucket {
-    fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        self.aws.wait(self.fetch(path, None))
-    }
-
+impl Readable for Bucket {
     fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         if range.is_empty() {
             return Ok(Bytes::new());
@@ -98,6 +94,12 @@ impl Store for Bucket {
     fn open(&self, path: &str, offset: u64) -> Result<Box<dyn Read + Send>> {
         let download = Download::start(&self.aws, self.location(path), self.object(path), offset)?;
         Ok(Box::new(download.ok_or_else(|| self.missing(path))?))
+    }
+}
+
+impl Store for Bucket {
+    fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        self.aws.wait(self.fetch(path, None))
     }
 
     fn create(&self, path: &str, bytes: u64) -> Result<Box<dyn Upload + '_>> {

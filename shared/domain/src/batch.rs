@@ -162,6 +162,11 @@ impl State {
 }
 
 impl Batch {
+    /// A batch that has only been received.
+    pub fn new(receipt: Receipt, change: String) -> Self {
+        Self { receipt, change, retraction: None, staging: None, settlement: None, failure: None }
+    }
+
     pub fn id(&self) -> &BatchId {
         &self.receipt.batch_id
     }

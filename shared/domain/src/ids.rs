@@ -14,6 +14,9 @@ use crate::Error;
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
+    /// Stands for a hash that is still being worked out.
+    pub const UNKNOWN: Self = Self([0; 32]);
+
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(bytes).into())
     }

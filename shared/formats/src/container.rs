@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use landfall_domain::settings::{FileType, Source};
 use landfall_domain::{Receipt, is_passed_over, limits};
-use landfall_store::Store;
+use landfall_store::Readable;
 use serde::{Deserialize, Serialize};
 use zip::ZipArchive;
 use zip::result::ZipError;
@@ -85,7 +85,7 @@ impl Reading<'_> {
 
 /// Passes the batch's segments to `emit`, in order.
 pub fn read(
-    raw: &Arc<dyn Store>,
+    raw: Arc<dyn Readable>,
     receipt: &Receipt,
     source: &Source,
     options: Options,

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use landfall_domain::{Context, Error};
-use landfall_store::Store;
+use landfall_store::Readable;
 
 use crate::Result;
 
 #[derive(Clone)]
 pub enum Input {
-    Raw { store: Arc<dyn Store>, path: String, bytes: u64 },
+    Raw { store: Arc<dyn Readable>, path: String, bytes: u64 },
     Unpacked { file: Arc<File>, bytes: u64 },
 }
 

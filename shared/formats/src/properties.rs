@@ -56,7 +56,7 @@ impl Scratch {
             bytes,
         };
         let (mut records, mut cuts) = (Records::new(), Vec::new());
-        read(&self.store, &receipt, source, options, &mut |segment| {
+        read(self.store.clone(), &receipt, source, options, &mut |segment| {
             cuts.extend(segment.seekable.then_some(segment.start));
             segment.for_each_block(source, &mut |mut block| {
                 for row in 0..block.rows() {

@@ -62,7 +62,7 @@ pub fn text_batches(
         };
         let options = Options { segment_bytes: 1 << 20, from: None, until: None };
         let mut emit = |segment: Segment| segment.for_each_block(&source, &mut send);
-        if let Err(ReadError::Lake(error)) = read(&raw, &receipt, &source, options, &mut emit) {
+        if let Err(ReadError::Lake(error)) = read(raw, &receipt, &source, options, &mut emit) {
             drop(sender.send(Err(error)));
         }
     };

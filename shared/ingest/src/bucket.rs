@@ -176,7 +176,7 @@ impl Intake<'_> {
         let Version { file, name, arrived_at, ordinal, bytes } = version;
         let Some(content) = self.landing.open(version, 0)? else { return self.missed(file, name) };
         let landed = Landed { source, file, version: name, arrived_at: *arrived_at, ordinal: *ordinal, bytes: *bytes };
-        let copied = match copy(self.lake, &landed, content, &()) {
+        let copied = match copy(self.lake, &landed, content, |_| ()) {
             Ok(copied) => copied,
             Err(CopyError::Lake(error)) => return Err(error),
             Err(CopyError::Landing(error)) => return Err(error).context(file),

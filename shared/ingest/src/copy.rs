@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use landfall_domain::{BatchId, Context, Error, Progress, Receipt, Result, Time};
+use landfall_domain::{BatchId, Context, Digest, Error, Receipt, Result, Time};
 use landfall_store::{Lake, Upload, Written, hash_stream, paths};
 
 /// One version of one landing file, for one source.
@@ -15,6 +15,17 @@ pub struct Landed<'a> {
     /// How many older versions of the file have the same arrival.
     pub ordinal: u16,
     pub bytes: u64,
+}
+
+impl Landed<'_> {
+    /// The receipt that a copy with this hash and length gets.
+    pub fn receipt(&self, sha256: Digest, bytes: u64) -> Receipt {
+        let Self { source, file, version, arrived_at, ordinal, .. } = *self;
+        let batch_id = BatchId::new(source, file, version, ordinal);
+        let raw = paths::raw_copy(source, file, arrived_at, &batch_id);
+        let (source, file, version) = (source.to_owned(), file.to_owned(), version.to_owned());
+        Receipt { batch_id, source, file, version, arrived_at, sha256, bytes, raw }
+    }
 }
 
 pub enum CopyError {
@@ -34,23 +45,21 @@ pub struct Copy<'a> {
     upload: Box<dyn Upload + 'a>,
 }
 
+/// Shows each chunk to `each`.
 pub fn copy<'a>(
     lake: &'a Lake,
     landed: &Landed<'_>,
     from: impl Read + Send,
-    progress: &dyn Progress,
+    mut each: impl FnMut(&[u8]),
 ) -> Result<Copy<'a>, CopyError> {
-    let Landed { source, file, version, arrived_at, ordinal, .. } = *landed;
-    let batch_id = BatchId::new(source, file, version, ordinal);
-    let raw = paths::raw_copy(source, file, arrived_at, &batch_id);
-    let mut upload = lake.raw.create(&raw, landed.bytes)?;
+    let receipt = landed.receipt(Digest::UNKNOWN, landed.bytes);
+    let mut upload = lake.raw.create(&receipt.raw, landed.bytes)?;
     let write = |chunk: &[u8]| {
-        progress.advance(chunk.len() as u64);
-        Ok(upload.write_all(chunk).context(format_args!("cannot write {}", lake.raw.location(&raw)))?)
+        each(chunk);
+        Ok(upload.write_all(chunk).context(format_args!("cannot write {}", lake.raw.location(&receipt.raw)))?)
     };
     let (sha256, bytes) = hash_stream(from, landed.bytes, CopyError::Landing, write)?;
-    let (source, file, version) = (source.to_owned(), file.to_owned(), version.to_owned());
-    Ok(Copy { receipt: Receipt { batch_id, source, file, version, arrived_at, sha256, bytes, raw }, upload })
+    Ok(Copy { receipt: Receipt { sha256, bytes, ..receipt }, upload })
 }
 
 impl Copy<'_> {

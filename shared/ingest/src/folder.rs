@@ -1,26 +1,22 @@
-//! Ingests what is new in a local landing folder. The caller holds the lake's lock.
+//! Finds what is new in a local landing folder, and fixes its arrival. The caller holds the lake's lock.
 //!
 //! A file's size, times and inode only decide whether to hash it again. Its bytes decide whether it is a new batch.
 
-use std::collections::{BTreeSet, HashMap};
-use std::fs::{File, Metadata};
+use std::collections::HashMap;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use landfall_domain::{Digest, Progress, Project, Receipt, Result, Time, is_passed_over, now};
+use landfall_domain::{Project, Receipt, Result, Time, is_passed_over, now};
 use landfall_store::{Expect, Lake, Scan, Write};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::copy::{CopyError, Landed, copy};
-use crate::{restore_receipts, restore_retractions};
+use crate::{Arrivals, restore_receipts, restore_retractions};
 
 const SEEN: &str = "seen";
 const LAST_ARRIVAL: (&str, &str) = ("scan", "arrival");
-/// File times tick this coarsely, so a write within one tick of the last leaves them as they were.
-const TICK: TimeDelta = TimeDelta::milliseconds(10);
 
 /// How long a file must have been still before it is taken.
 #[derive(Debug, Clone, Copy, Default)]
@@ -57,37 +53,31 @@ pub(crate) fn seen_key(source: &str, file: &str) -> String {
     format!("{source}/{file}")
 }
 
-struct Found<'a> {
-    source: &'a str,
-    file: String,
-    metadata: Metadata,
-    arrived_at: Time,
+pub(crate) struct Found<'a> {
+    pub source: &'a str,
+    pub file: String,
+    pub metadata: Metadata,
+    pub arrived_at: Time,
+    /// An interrupted run found it first.
+    pub is_retry: bool,
 }
 
 impl Found<'_> {
-    fn key(&self) -> String {
+    pub fn key(&self) -> String {
         seen_key(self.source, &self.file)
     }
 
-    fn seen(&self, stamp: String, arriving: Option<Time>) -> Result<Write> {
+    pub fn seen(&self, stamp: String, arriving: Option<Time>) -> Result<Write> {
         Write::json(SEEN, self.key(), Expect::Anything, &Seen { stamp, arriving })
     }
 }
 
-enum Taken {
-    New(Receipt),
-    Unchanged,
-    Deferred,
-    Unreadable(String),
-}
-
-pub fn ingest_folder(
-    lake: &Lake,
-    project: &Project,
-    landing: &Path,
+pub fn scan_folder<'a>(
+    lake: &'a Lake,
+    project: &'a Project,
+    landing: &'a Path,
     settle: Settle,
-    progress: &dyn Progress,
-) -> Result<FolderScan> {
+) -> Result<Arrivals<'a>> {
     let (mut scan, started) = (FolderScan::default(), now());
     let (seen, files) = rayon::join(|| read_seen(lake), || walk(landing, &mut scan));
     let mut seen = seen?;
@@ -106,11 +96,16 @@ pub fn ingest_folder(
             scan.unmatched.push(file.clone());
         }
         for source in sources {
-            let mut next =
-                Found { source: &source.name, file: file.clone(), metadata: metadata.clone(), arrived_at: arrival };
+            let mut next = Found {
+                source: &source.name,
+                file: file.clone(),
+                metadata: metadata.clone(),
+                arrived_at: arrival,
+                is_retry: false,
+            };
             match seen.remove(&next.key()).filter(|seen| seen.stamp == stamp(&metadata)) {
                 Some(Seen { arriving: None, .. }) => continue,
-                Some(Seen { arriving: Some(first_seen), .. }) => next.arrived_at = first_seen,
+                Some(Seen { arriving: Some(first_seen), .. }) => (next.arrived_at, next.is_retry) = (first_seen, true),
                 None if (started - changed_at(&metadata)).abs().to_std().is_ok_and(|still| still < settle.0) => {
                     scan.deferred.push(next.file);
                     continue;
@@ -133,8 +128,7 @@ pub fn ingest_folder(
     if !intent.is_empty() {
         lake.write(intent)?;
     }
-    take_all(lake, landing, &found, &mut scan, progress)?;
-    Ok(scan)
+    Arrivals::new(lake, landing, found, scan)
 }
 
 pub(crate) fn read_seen(lake: &Lake) -> Result<HashMap<String, Seen>> {
@@ -162,90 +156,7 @@ pub(crate) fn walk(landing: &Path, scan: &mut FolderScan) -> Vec<(String, Metada
     files
 }
 
-fn take_all(
-    lake: &Lake,
-    landing: &Path,
-    found: &[Found<'_>],
-    scan: &mut FolderScan,
-    progress: &dyn Progress,
-) -> Result<()> {
-    let Some(last_change) = found.iter().map(|file| changed_at(&file.metadata)).max() else { return Ok(()) };
-    std::thread::sleep((last_change + TICK - now()).min(TICK).to_std().unwrap_or_default());
-    progress.start("copying", found.iter().map(|file| file.metadata.len()).sum());
-    let read_at = now();
-    let previous = last_hashes(lake, found)?;
-    let taken = found.par_iter().map(|file| take(lake, landing, file, previous.get(&file.key()).copied(), progress));
-    let taken = taken.collect::<Result<Vec<_>>>()?;
-    let mut units = Vec::new();
-    for (file, taken) in found.iter().zip(taken) {
-        // Where times are whole seconds, a recent stamp proves nothing, and the file is hashed once more.
-        let coarse = file.metadata.ctime_nsec() == 0 && read_at - changed_at(&file.metadata) < TimeDelta::seconds(2);
-        let settled = !coarse && matches!(taken, Taken::New(_) | Taken::Unchanged);
-        units.push(vec![file.seen(if settled { stamp(&file.metadata) } else { String::new() }, None)?]);
-        match taken {
-            Taken::New(receipt) => {
-                units.push(Lake::receipt_writes(&receipt)?);
-                scan.received.push(receipt);
-            }
-            Taken::Unchanged => {}
-            Taken::Deferred => scan.deferred.push(file.file.clone()),
-            Taken::Unreadable(cause) => scan.unreadable.push((file.file.clone(), cause)),
-        }
-    }
-    lake.keep_receipts(&scan.received)?;
-    // One SQLite transaction: no file is marked as seen without its batch.
-    lake.ledger.write(&units).map(drop)
-}
-
-/// The hash of each file's newest recorded version, by [`Found::key`].
-fn last_hashes(lake: &Lake, found: &[Found<'_>]) -> Result<HashMap<String, Digest>> {
-    let (mut by_source, mut hashes) = (HashMap::<&str, BTreeSet<&str>>::new(), HashMap::new());
-    for file in found {
-        by_source.entry(file.source).or_default().insert(&file.file);
-    }
-    for (source, files) in by_source {
-        let mut versions = lake.versions_of_all(source, &files)?;
-        versions.sort_by_key(|batch| batch.receipt.arrived_at);
-        hashes.extend(versions.iter().map(|batch| (format!("{source}/{}", batch.receipt.file), batch.receipt.sha256)));
-    }
-    Ok(hashes)
-}
-
-fn take(
-    lake: &Lake,
-    landing: &Path,
-    found: &Found<'_>,
-    previous: Option<Digest>,
-    progress: &dyn Progress,
-) -> Result<Taken> {
-    let Found { source, file, metadata, arrived_at } = found;
-    let mut attempt = 0;
-    loop {
-        let version = format!("{}.{attempt}", arrived_at.timestamp_micros());
-        let landed =
-            Landed { source, file, version: &version, arrived_at: *arrived_at, ordinal: 0, bytes: metadata.len() };
-        let copied = File::open(landing.join(file)).map_err(CopyError::Landing).and_then(|opened| {
-            Ok((copy(lake, &landed, &opened, progress)?, opened.metadata().map_err(CopyError::Landing)?))
-        });
-        match copied {
-            Err(CopyError::Lake(error)) => return Err(error),
-            Err(CopyError::Landing(error)) if error.kind() == std::io::ErrorKind::NotFound => {
-                return Ok(Taken::Deferred);
-            }
-            Err(CopyError::Landing(error)) => return Ok(Taken::Unreadable(error.to_string())),
-            Ok((_, after)) if stamp(&after) != stamp(metadata) => return Ok(Taken::Deferred),
-            Ok((copy, _)) if previous == Some(copy.receipt.sha256) => {
-                return Ok(Taken::Unchanged);
-            }
-            Ok((copy, _)) => match copy.keep(lake)? {
-                Some(receipt) => return Ok(Taken::New(receipt)),
-                None => attempt += 1,
-            },
-        }
-    }
-}
-
-fn stamp(file: &Metadata) -> String {
+pub(crate) fn stamp(file: &Metadata) -> String {
     format!(
         "{} {}.{} {}.{} {}",
         file.len(),
@@ -257,6 +168,6 @@ fn stamp(file: &Metadata) -> String {
     )
 }
 
-fn changed_at(file: &Metadata) -> Time {
+pub(crate) fn changed_at(file: &Metadata) -> Time {
     Time::from_timestamp(file.ctime(), file.ctime_nsec() as u32).unwrap_or_default()
 }

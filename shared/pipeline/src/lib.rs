@@ -1,10 +1,12 @@
 //! The steps in sequence in one process, as Step Functions runs them on AWS; and the upkeep that both share.
 
+mod intake;
 mod load;
 mod local;
 mod preview;
 mod upkeep;
 
+pub use intake::{Intake, take_in};
 use landfall_domain::{Project, Result};
 use landfall_present::Models;
 pub use load::{Loaded, load, load_source};

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use landfall_domain::release::{PresentOutcome, PresentRequest};
 use landfall_domain::{Context, Progress, Project, Result};
-use landfall_ingest::{FolderScan, Settle, ingest_folder};
+use landfall_ingest::{FolderScan, Settle};
 use landfall_present::{Models, present};
 use landfall_store::{Folder, Lake, Sqlite, Store, check_format, paths};
 
 use crate::upkeep::remove_orphan_parts;
-use crate::{GRACE, Loaded, load, upkeep};
+use crate::{GRACE, Intake, Loaded, load, take_in, upkeep};
 
 pub struct LocalLake {
     pub lake: Lake,
@@ -83,7 +83,7 @@ impl LocalLake {
     ) -> Result<Run> {
         let landing = self.root.join("landing");
         self.work(project, models, request, progress, |project| {
-            ingest_folder(&self.lake, project, &landing, settle, progress)
+            take_in(&self.lake, project, &landing, settle, progress)
         })
     }
 
@@ -95,7 +95,7 @@ impl LocalLake {
         request: &PresentRequest,
         progress: &dyn Progress,
     ) -> Result<Run> {
-        self.work(project, models, request, progress, |_| Ok(FolderScan::default()))
+        self.work(project, models, request, progress, |_| Ok(Intake::default()))
     }
 
     fn work(
@@ -104,7 +104,7 @@ impl LocalLake {
         models: &Models,
         request: &PresentRequest,
         progress: &dyn Progress,
-        ingest: impl FnOnce(&Project) -> Result<FolderScan>,
+        ingest: impl FnOnce(&Project) -> Result<Intake>,
     ) -> Result<Run> {
         let (lake, folder) = (&self.lake, self.root.join("lake"));
         let mark = |unfinished: bool| self.lock.set_len(unfinished.into()).context(folder.display());
@@ -116,12 +116,13 @@ impl LocalLake {
         }
         mark(true)?;
         lake.adopt(project)?;
-        let scan = ingest(project)?;
+        let Intake { scan, left_parts } = ingest(project)?;
         let sources = load(lake, project, progress);
         if sources.iter().any(|loaded| loaded.failure.is_some()) {
             return Ok(Run { scan, sources, release: None });
         }
-        for loaded in sources.iter().filter(|loaded| loaded.left_parts || was_interrupted) {
+        let is_untidy = |loaded: &&Loaded| loaded.left_parts || was_interrupted || left_parts.contains(&loaded.source);
+        for loaded in sources.iter().filter(is_untidy) {
             remove_orphan_parts(lake, &loaded.source, None)?;
         }
         let release = present(lake, project, models, request, progress)?;

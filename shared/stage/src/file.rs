@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use landfall_domain::schema::Prior;
 use landfall_domain::{Progress, Receipt};
 use landfall_formats::{Findings, Options, ReadError, Result, Segment};
-use landfall_store::Store;
+use landfall_store::Readable;
 
 use crate::segment::{Converted, Job, Workshop};
+use crate::shared::Shared;
 use crate::typing::Profile;
 use crate::verdict::{Staged, conclude};
 
@@ -21,7 +22,7 @@ pub const SMALL_BYTES: u64 = 512 << 10;
 /// What the files that are staged together share.
 pub struct Crew<'a> {
     pub shop: &'a Workshop<'a>,
-    pub raw: &'a Arc<dyn Store>,
+    pub raw: Arc<dyn Readable>,
     pub progress: &'a dyn Progress,
     /// Bytes of memory left for small files' rows.
     pub room: AtomicIsize,
@@ -42,7 +43,8 @@ impl Crew<'_> {
             let findings = self.read(&job, options, true, &mut segments)?;
             // Rows rank by the order of their parts, which a shared part would upset.
             if segments.len() > 1 {
-                self.shop.staged.store_held(segments.values_mut().map(|segment| &mut segment.staged))?;
+                let outputs = segments.values_mut().map(|segment| &mut segment.staged);
+                Shared::new(&self.shop.staged).finish(outputs)?;
             }
             Ok((job.profile(), findings))
         });
@@ -100,30 +102,37 @@ impl Crew<'_> {
         let mut count = 0;
         let read = rayon::in_place_scope(|scope| {
             self.readers.fetch_add(1, Ordering::Relaxed);
-            let read = landfall_formats::read(self.raw, job.receipt, self.shop.rules.source, options, &mut |segment| {
-                if results.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|(_, result)| result.is_err()) {
-                    return Err(ReadError::Rejected(String::new()));
-                }
-                let (index, convert) = (count, &convert);
-                count += 1;
-                if segment.seekable && segment.start.offset > *reported {
-                    self.progress.advance(segment.start.offset - std::mem::replace(reported, segment.start.offset));
-                }
-                if segments.contains_key(&index) {
-                } else if small
-                    || self.queued.load(Ordering::Relaxed)
-                        >= 2 * cores().saturating_sub(self.readers.load(Ordering::Relaxed))
-                {
-                    convert(index, segment);
-                } else {
-                    self.queued.fetch_add(1, Ordering::Relaxed);
-                    scope.spawn(move |_| {
+            let read = landfall_formats::read(
+                self.raw.clone(),
+                job.receipt,
+                self.shop.rules.source,
+                options,
+                &mut |segment| {
+                    if results.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|(_, result)| result.is_err())
+                    {
+                        return Err(ReadError::Rejected(String::new()));
+                    }
+                    let (index, convert) = (count, &convert);
+                    count += 1;
+                    if segment.seekable && segment.start.offset > *reported {
+                        self.progress.advance(segment.start.offset - std::mem::replace(reported, segment.start.offset));
+                    }
+                    if segments.contains_key(&index) {
+                    } else if small
+                        || self.queued.load(Ordering::Relaxed)
+                            >= 2 * cores().saturating_sub(self.readers.load(Ordering::Relaxed))
+                    {
                         convert(index, segment);
-                        self.queued.fetch_sub(1, Ordering::Relaxed);
-                    });
-                }
-                Ok(())
-            });
+                    } else {
+                        self.queued.fetch_add(1, Ordering::Relaxed);
+                        scope.spawn(move |_| {
+                            convert(index, segment);
+                            self.queued.fetch_sub(1, Ordering::Relaxed);
+                        });
+                    }
+                    Ok(())
+                },
+            );
             self.readers.fetch_sub(1, Ordering::Relaxed);
             read
         });

@@ -2,12 +2,14 @@
 //!
 //! What a batch becomes depends only on its bytes, the settings and the batches that arrived before it.
 
+mod early;
 mod file;
 mod lineage;
 mod output;
 mod pieces;
 mod rules;
 mod segment;
+mod shared;
 mod sift;
 mod totals;
 mod typing;
@@ -15,6 +17,7 @@ mod values;
 mod verdict;
 mod wave;
 
+pub use early::{Early, stage_early};
 use landfall_domain::messages::{StageOutcome, StageRequest};
 use landfall_domain::schema::Schema;
 use landfall_domain::settings::Source;

@@ -8,13 +8,7 @@ use arrow::datatypes::SchemaRef;
 use landfall_domain::{Result, Slice};
 use landfall_store::Store;
 use landfall_table::{Encoded, Part, PartWriter, RoaringBitmap, Rows, conform};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-
-/// A shared part takes up to this many rows.
-const SHARED_ROWS: usize = 1 << 17;
-/// This many rows are worth a core, and so a part, of their own.
-const CORE_ROWS: usize = 1 << 13;
 
 /// A source's staged or quarantine folder.
 pub struct Folder<'a> {
@@ -33,6 +27,13 @@ pub enum Output {
     Stored(Slice),
     #[serde(skip)]
     Held(Held),
+    /// Some rows of a shared part that is still being written.
+    #[serde(skip)]
+    Sharing {
+        part: usize,
+        start: u32,
+        rows: u32,
+    },
 }
 
 /// Collects one segment's rows.
@@ -76,44 +77,10 @@ impl<'a> Sink<'a> {
 }
 
 impl Folder<'_> {
-    fn store(&self, writer: PartWriter) -> Result<Output> {
+    pub fn store(&self, writer: PartWriter) -> Result<Output> {
         let Some(Encoded { content, file }) = writer.finish()? else { return Ok(Output::Nothing) };
         self.store.put(&format!("{}/{}", self.path, file.path), content)?;
         Ok(Output::Stored(Slice { start: 0, rows: file.rows(), bytes: file.size, part: file.path }))
-    }
-
-    /// Stores the outputs that are held. Those with the same columns share parts.
-    pub fn store_held<'o>(&self, outputs: impl IntoIterator<Item = &'o mut Output>) -> Result<()> {
-        let held: Vec<&mut Output> = outputs.into_iter().filter(|output| matches!(output, Output::Held(_))).collect();
-        let total: usize = held.iter().map(|output| output.rows()).sum();
-        let parts = total.div_ceil(SHARED_ROWS).max((total / CORE_ROWS).clamp(1, crate::file::cores()));
-        let most_rows = total.div_ceil(parts);
-        let mut groups: Vec<(SchemaRef, usize, Vec<&mut Output>)> = Vec::new();
-        for output in held {
-            let (schema, rows) = (output.held()[0].0.schema(), output.rows());
-            match groups.iter_mut().rev().take(16).find(|(own, taken, _)| *own == schema && *taken < most_rows) {
-                Some((_, taken, members)) => {
-                    *taken += rows;
-                    members.push(output);
-                }
-                None => groups.push((schema, rows, vec![output])),
-            }
-        }
-        groups.into_par_iter().try_for_each(|(schema, _, members)| {
-            let mut writer = PartWriter::new(&schema, self.key);
-            members
-                .iter()
-                .flat_map(|output| output.held())
-                .try_for_each(|(batch, deletes)| writer.push(batch, deletes))?;
-            if let Output::Stored(mut slice) = self.store(writer)? {
-                for output in members {
-                    slice.rows = output.rows() as u32;
-                    *output = Output::Stored(slice.clone());
-                    slice.start += slice.rows;
-                }
-            }
-            Ok(())
-        })
     }
 
     /// Removes parts that no record names, nor ever will.
@@ -142,11 +109,7 @@ impl Output {
         if let Self::Stored(slice) = self { Some(slice) } else { None }
     }
 
-    fn held(&self) -> &[(RecordBatch, RoaringBitmap)] {
+    pub fn held(&self) -> &[(RecordBatch, RoaringBitmap)] {
         if let Self::Held(held) = self { held } else { &[] }
-    }
-
-    fn rows(&self) -> usize {
-        self.held().iter().map(|(batch, _)| batch.num_rows()).sum()
     }
 }

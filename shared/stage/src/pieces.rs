@@ -172,16 +172,17 @@ impl Large<'_> {
         let piece_bytes = self.split.piece_bytes.max(receipt.bytes / MOST_PIECES);
         let options = Options { segment_bytes: plan.segment_bytes, from: plan.cuts.last().copied(), until: None };
         let (mut bytes, mut stopped) = (0, false);
-        let read = landfall_formats::read(&self.lake.raw, receipt, self.shop.rules.source, options, &mut |segment| {
-            if segment.seekable && (plan.cuts.is_empty() || bytes >= piece_bytes) {
-                plan.cuts.push(segment.start);
-                bytes = 0;
-            }
-            bytes += segment.bytes();
-            stopped = plan.cuts.is_empty()
-                || (plan.cuts.len() > known + 1 && self.deadline.is_some_and(|deadline| now() > deadline));
-            if stopped { Err(ReadError::Rejected(String::new())) } else { Ok(()) }
-        });
+        let read =
+            landfall_formats::read(self.lake.raw.clone(), receipt, self.shop.rules.source, options, &mut |segment| {
+                if segment.seekable && (plan.cuts.is_empty() || bytes >= piece_bytes) {
+                    plan.cuts.push(segment.start);
+                    bytes = 0;
+                }
+                bytes += segment.bytes();
+                stopped = plan.cuts.is_empty()
+                    || (plan.cuts.len() > known + 1 && self.deadline.is_some_and(|deadline| now() > deadline));
+                if stopped { Err(ReadError::Rejected(String::new())) } else { Ok(()) }
+            });
         match read {
             Err(error) if !stopped => self.record(&plan, Err(error), Vec::new(), state, outcome),
             _ if !plan.cuts.is_empty() => self.adopt(&Plan { is_cut: !stopped, started: now(), ..plan }, expect),

@@ -1,7 +1,7 @@
 //! Stages several batches at once, folds their lessons in arrival order, and records them together.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, AtomicUsize};
+use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering};
 
 use landfall_domain::messages::StageOutcome;
 use landfall_domain::schema::{Learned, Lesson, Prior, Schema};
@@ -9,18 +9,22 @@ use landfall_domain::{Batch, Error, Progress, Result};
 use landfall_store::{Lake, Record, SourceState, UNIT_WRITES, Write, batch_writes, hash_write, source_write, unique};
 use rayon::prelude::*;
 
-use crate::file::{Crew, SMALL_BYTES};
-use crate::segment::Workshop;
+use crate::file::{Crew, SMALL_BYTES, cores};
+use crate::segment::{Converted, Workshop};
+use crate::shared::Shared;
 use crate::verdict::Staged;
 
-/// Memory for the rows of small files, until they are written together.
-const ROOM: isize = 96 << 20;
+/// Small files are read in groups of about this size, so that their rows are still in the cache when they are encoded.
+const GROUP_BYTES: u64 = 1 << 20;
+/// Memory for the rows of one group's small files, which may have been packed.
+const ROOM: isize = 48 << 20;
 /// Batches that change the schema are recorded in one unit with it, at up to three writes each.
 const TEACHERS: usize = (UNIT_WRITES - 1) / 3;
 
 pub struct Wave<'a> {
     lake: &'a Lake,
     pub crew: Crew<'a>,
+    group_bytes: u64,
 }
 
 /// A batch, read under some prior.
@@ -32,22 +36,29 @@ pub struct Read<'b> {
 
 /// How many of `batches` make the next wave: few enough for memory, and for a crash to cost little.
 pub fn size(batches: &[Record<Batch>]) -> usize {
-    let (mut small, mut all) = (0, 0);
+    until(&batches[..batches.len().min(4096)], 2 << 30, |bytes| bytes)
+}
+
+/// How many batches it takes for their weights to reach `limit`, or all of them.
+fn until(batches: &[Record<Batch>], limit: u64, weight: impl Fn(u64) -> u64) -> usize {
+    let mut sum = 0;
     let fits = |batch: &&Record<Batch>| {
-        let (has_room, bytes) = (small < 28 << 20 && all < 2 << 30, batch.receipt.bytes);
-        (small, all) = (small + if bytes <= SMALL_BYTES { bytes } else { 0 }, all + bytes);
+        let has_room = sum < limit;
+        sum += weight(batch.receipt.bytes);
         has_room
     };
-    batches.iter().take(4096).take_while(fits).count()
+    batches.iter().take_while(fits).count()
 }
 
 impl<'a> Wave<'a> {
     pub fn new(lake: &'a Lake, shop: &'a Workshop<'a>, progress: &'a dyn Progress) -> Self {
         Self {
             lake,
+            // Where each read waits for a network, a group must keep many threads busy.
+            group_bytes: GROUP_BYTES * if lake.raw.is_local() { cores() as u64 } else { 16 },
             crew: Crew {
                 shop,
-                raw: &lake.raw,
+                raw: lake.raw.clone(),
                 progress,
                 room: AtomicIsize::new(ROOM),
                 queued: AtomicUsize::new(0),
@@ -71,28 +82,34 @@ impl<'a> Wave<'a> {
         state: &mut Record<SourceState>,
         outcome: &mut StageOutcome,
     ) -> Result<bool> {
+        self.record(self.read_all(batches, state)?, state, outcome)
+    }
+
+    /// Reads batches, which are in arrival order, and stores their rows. Each group is encoded while the next is read.
+    pub fn read_all<'b>(&self, mut batches: &'b [Record<Batch>], state: &SourceState) -> Result<Fold<'b>> {
+        let (mut fold, mut sharing, mut pushed) = (Fold::new(state), Sharing::new(self.crew.shop), 0);
         // A small first file is read alone, so that the others need not each infer the same types.
-        let scouts = usize::from(state.schema.versions.is_empty() && batches[0].receipt.bytes <= SMALL_BYTES);
-        let mut fold = Fold::new(state);
-        for group in [&batches[..scouts], &batches[scouts..]] {
-            let mut priors: Vec<Arc<Prior>> = Vec::new();
-            for (at, batch) in group.iter().enumerate() {
-                let is_shared = at > 0 && fold.schema.precedes(&group[at - 1].receipt.arrival());
-                priors.push(if is_shared {
-                    priors[at - 1].clone()
-                } else {
-                    fold.schema.prior(&batch.receipt.arrival()).into()
-                });
-            }
-            let read = group.par_iter().zip(priors).with_max_len(group.len() / 64 + 1);
-            for read in read.map(|(batch, prior)| self.read(batch, prior)).collect::<Result<Vec<_>>>()? {
+        let mut scouts = state.schema.versions.is_empty() && batches[0].receipt.bytes <= SMALL_BYTES;
+        while !batches.is_empty() && !fold.is_cut_short {
+            let limit = if std::mem::take(&mut scouts) { 1 } else { self.group_bytes };
+            let group;
+            (group, batches) =
+                batches.split_at(until(batches, limit, |bytes| if bytes <= SMALL_BYTES { bytes } else { 0 }));
+            self.crew.room.store(ROOM, Ordering::Relaxed);
+            let read = || {
+                let group = group.par_iter().zip(priors(group, &fold.schema)).with_max_len(1);
+                group.map(|(batch, prior)| self.read(batch, prior)).collect::<Result<Vec<_>>>()
+            };
+            let (shared, read) = rayon::join(|| sharing.push(&mut fold.others[pushed..]), read);
+            pushed = shared.map(|()| fold.others.len())?;
+            for read in read? {
                 let again = |batch: &'b Record<Batch>, schema: &Schema| {
-                    self.read(batch, schema.prior(&batch.receipt.arrival()).into())
+                    self.read(batch, schema.prior(&batch.receipt.arrival()).into()).map(Some)
                 };
-                self.learn(&mut fold, read, |batch, schema| again(batch, schema).map(Some))?;
+                self.learn(&mut fold, read, again)?;
             }
         }
-        self.record(fold, state, outcome)
+        sharing.finish(&mut fold.others).map(|()| fold)
     }
 
     /// Folds in one batch. `again` reads it under a newer schema, or declines to.
@@ -140,22 +157,21 @@ impl<'a> Wave<'a> {
     }
 
     /// A part is never deleted once a write that names it has been tried: that write may have succeeded unheard.
-    pub fn record(&self, fold: Fold<'_>, state: &mut Record<SourceState>, outcome: &mut StageOutcome) -> Result<bool> {
-        let Fold { schema, mut teachers, mut others, restart, is_cut_short } = fold;
+    pub fn record(
+        &self,
+        mut fold: Fold<'_>,
+        state: &mut Record<SourceState>,
+        outcome: &mut StageOutcome,
+    ) -> Result<bool> {
         let (shop, name) = (self.crew.shop, &self.crew.shop.rules.source.name);
-        if let Some(schema) = restart {
-            teachers.iter().chain(&others).try_for_each(|read| shop.discard(&read.staged.segments))?;
+        if let Some(schema) = fold.restart.take() {
+            fold.discard(shop)?;
             state.restart(schema);
             return self.lake.write(vec![source_write(name, state)?]).map(|_| false);
         }
+        let Fold { schema, mut teachers, mut others, is_cut_short, .. } = fold;
         // The two groups are recorded apart, so they share no part.
-        for group in [&mut teachers, &mut others] {
-            let segments = group.iter_mut().flat_map(|read| &mut read.staged.segments);
-            let (staged, quarantined): (Vec<_>, Vec<_>) =
-                segments.map(|done| (&mut done.staged, &mut done.quarantined)).unzip();
-            shop.staged.store_held(staged)?;
-            shop.quarantine.store_held(quarantined)?;
-        }
+        [&mut teachers, &mut others].into_iter().try_for_each(|group| Sharing::new(shop).finish(group))?;
         self.lake.tables.sync()?;
         let units = |group: &[Read<'_>], epoch: &str| {
             group.par_iter().with_min_len(128).map(|read| self.writes(read, epoch)).collect::<Result<Vec<_>>>()
@@ -191,6 +207,43 @@ impl<'a> Wave<'a> {
     }
 }
 
+/// What each batch is read under. Neighbours mostly share it.
+fn priors(group: &[Record<Batch>], schema: &Schema) -> Vec<Arc<Prior>> {
+    let mut priors: Vec<Arc<Prior>> = Vec::new();
+    for (at, batch) in group.iter().enumerate() {
+        let is_shared = at > 0 && schema.precedes(&group[at - 1].receipt.arrival());
+        priors.push(if is_shared { priors[at - 1].clone() } else { schema.prior(&batch.receipt.arrival()).into() });
+    }
+    priors
+}
+
+/// The shared parts of batches that are recorded together.
+struct Sharing<'a> {
+    staged: Shared<'a>,
+    quarantined: Shared<'a>,
+}
+
+impl<'a> Sharing<'a> {
+    fn new(shop: &'a Workshop<'a>) -> Self {
+        Self { staged: Shared::new(&shop.staged), quarantined: Shared::new(&shop.quarantine) }
+    }
+
+    fn push(&mut self, group: &mut [Read<'_>]) -> Result<()> {
+        segments(group).try_for_each(|done| {
+            self.staged.push(&mut done.staged).and_then(|()| self.quarantined.push(&mut done.quarantined))
+        })
+    }
+
+    fn finish(self, group: &mut [Read<'_>]) -> Result<()> {
+        self.staged.finish(segments(group).map(|done| &mut done.staged))?;
+        self.quarantined.finish(segments(group).map(|done| &mut done.quarantined))
+    }
+}
+
+fn segments<'g>(group: &'g mut [Read<'_>]) -> impl Iterator<Item = &'g mut Converted> {
+    group.iter_mut().flat_map(|read| &mut read.staged.segments)
+}
+
 /// The schema as a wave's batches change it.
 pub struct Fold<'b> {
     schema: Schema,
@@ -201,7 +254,16 @@ pub struct Fold<'b> {
     is_cut_short: bool,
 }
 
-impl Fold<'_> {
+impl<'b> Fold<'b> {
+    pub fn reads(&mut self) -> impl Iterator<Item = &mut Read<'b>> {
+        self.teachers.iter_mut().chain(&mut self.others)
+    }
+
+    /// Removes the parts of a fold that will not be recorded.
+    pub fn discard(mut self, shop: &Workshop<'_>) -> Result<()> {
+        self.reads().try_for_each(|read| shop.discard(&read.staged.segments))
+    }
+
     pub fn is_cut_short(&self) -> bool {
         self.is_cut_short
     }

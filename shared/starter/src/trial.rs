@@ -6,7 +6,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use itertools::Itertools;
 use landfall_domain::{Batch, Context, Error, Progress, Project, Result, SETTINGS_FILE, State};
-use landfall_ingest::{Settle, ingest_folder};
+use landfall_ingest::{Settle, scan_folder};
 use landfall_pipeline::LocalLake;
 use landfall_store::Lake;
 
@@ -45,7 +45,7 @@ impl<'a> Trial<'a> {
         };
         let sources: Vec<Proposal> = samples.iter().map(|sample| &sample.source).unique().map(blank).collect();
         let (lake, project) = (LocalLake::lock(scratch, || ())?.lake, project_of(&sources)?);
-        let scan = ingest_folder(&lake, &project, &landing, Settle::default(), progress)?;
+        let scan = scan_folder(&lake, &project, &landing, Settle::default())?.take(progress)?;
         let changing = scan.deferred.into_iter().map(|file| (file, "it is still changing".to_owned()));
         match scan.unreadable.into_iter().chain(changing).next() {
             Some((file, cause)) => Err(Error::failed(format!("cannot read the sample {file}: {cause}"))),

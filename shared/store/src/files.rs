@@ -20,15 +20,17 @@ pub struct Entry {
     pub modified: Time,
 }
 
-/// Paths are relative, with `/` between their parts.
-pub trait Store: Send + Sync {
-    fn get(&self, path: &str) -> Result<Option<Bytes>>;
-
+/// Files that can be read. Paths are relative, with `/` between their parts.
+pub trait Readable: Send + Sync {
     /// Exactly these bytes. It is an error if the file is missing or shorter.
     fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes>;
 
     /// Streams a file from `offset` to its end. It is an error if the file is missing.
     fn open(&self, path: &str, offset: u64) -> Result<Box<dyn Read + Send>>;
+}
+
+pub trait Store: Readable {
+    fn get(&self, path: &str) -> Result<Option<Bytes>>;
 
     /// Starts a file of about `bytes`. Nothing appears unless it is finished.
     fn create(&self, path: &str, bytes: u64) -> Result<Box<dyn Upload + '_>>;

@@ -11,8 +11,9 @@ use bytes::Bytes;
 use landfall_domain::{Context, Error, Result};
 use tempfile::NamedTempFile;
 
+use crate::direct::Direct;
 use crate::dirty::Dirty;
-use crate::{Entry, Store, Upload, Written};
+use crate::{Entry, Readable, Store, Upload, Written};
 
 const SCRATCH: &str = ".tmp";
 
@@ -100,11 +101,7 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-impl Store for Folder {
-    fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        unless_missing(fs::read(self.root.join(path)).map(Bytes::from)).map_err(self.failed("read", path))
-    }
-
+impl Readable for Folder {
     fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         let wanted = range.end - range.start;
         let read = || {
@@ -124,10 +121,21 @@ impl Store for Folder {
         file.seek(SeekFrom::Start(offset)).map_err(self.failed("read", path))?;
         Ok(Box::new(file))
     }
+}
 
-    fn create(&self, path: &str, _bytes: u64) -> Result<Box<dyn Upload + '_>> {
+impl Store for Folder {
+    fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        unless_missing(fs::read(self.root.join(path)).map(Bytes::from)).map_err(self.failed("read", path))
+    }
+
+    fn create(&self, path: &str, bytes: u64) -> Result<Box<dyn Upload + '_>> {
         let file = self.temporary().map_err(self.failed("write", path))?;
-        Ok(Box::new(FolderUpload { folder: self, path: path.to_owned(), file }))
+        Ok(Box::new(FolderUpload {
+            folder: self,
+            path: path.to_owned(),
+            direct: Direct::ask(file.as_file(), bytes),
+            file,
+        }))
     }
 
     fn put(&self, path: &str, content: Bytes) -> Result<Written> {
@@ -203,11 +211,16 @@ struct FolderUpload<'a> {
     folder: &'a Folder,
     path: String,
     file: NamedTempFile,
+    direct: Direct,
 }
 
 impl Write for FolderUpload<'_> {
     fn write(&mut self, content: &[u8]) -> io::Result<usize> {
-        self.file.as_file_mut().write(content).inspect(|&bytes| self.folder.dirty.wrote(self.file.path(), bytes))
+        let bytes = self.direct.write(self.file.as_file(), content)?;
+        if !self.direct.0 {
+            self.folder.dirty.wrote(self.file.path(), bytes);
+        }
+        Ok(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 //! Every call blocks. Steps run on plain threads, and only the SQL engine and the AWS clients are asynchronous.
 
 pub mod contract;
+mod direct;
 mod dirty;
 mod files;
 mod folder;
@@ -16,7 +17,7 @@ mod raw;
 mod records;
 mod sqlite;
 
-pub use files::{Entry, Store, Upload, Written};
+pub use files::{Entry, Readable, Store, Upload, Written};
 pub use folder::Folder;
 pub use hash::hash_stream;
 pub use lake::{Lake, unique};

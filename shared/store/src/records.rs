@@ -165,15 +165,7 @@ impl Lake {
 
     /// The unit that records a new batch. It is refused, harmlessly, if the batch is already recorded.
     pub fn receipt_writes(receipt: &Receipt) -> Result<Vec<Write>> {
-        let (receipt, change) = (receipt.clone(), unique());
-        batch_writes(&Record::new(Batch {
-            receipt,
-            change,
-            retraction: None,
-            staging: None,
-            settlement: None,
-            failure: None,
-        }))
+        batch_writes(&Record::new(Batch::new(receipt.clone(), unique())))
     }
 
     /// Those of `ids` that are recorded.
