@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, BinaryBuilder, StringArray, UInt32Array};
 use arrow::compute::take;
 use landfall_domain::Context;
 
+use crate::spell::spell;
 use crate::{Result, Totals};
 
 /// How a cell was written, which decides how it may be read.
@@ -192,7 +193,7 @@ impl Block<'_> {
     pub fn cells(&mut self, column: usize) -> Result<Cells<'_>> {
         if let Column::Typed(values) = &self.columns[column] {
             let first = self.cells.len();
-            crate::parquet::spell(values, &mut self.bytes, &mut self.cells)?;
+            spell(values, &mut self.bytes, &mut self.cells)?;
             self.columns[column] = Column::Cells { first, stride: 1 };
         }
         let (first, stride) = match self.columns[column] {
@@ -210,37 +211,52 @@ impl Block<'_> {
     }
 
     /// These records as they were written or, in a binary format, as JSON objects of text.
-    pub fn records(&self, rows: &[usize]) -> Result<Vec<String>> {
+    pub fn records(&self, rows: &[usize]) -> Result<StringArray> {
+        let mut records = BinaryBuilder::with_capacity(rows.len(), rows.len() * 24 * self.names.len());
         if !self.records.is_empty() || rows.is_empty() {
-            return Ok(rows
-                .iter()
-                .map(|&row| String::from_utf8_lossy(self.bytes.get(self.records[row])).into_owned())
-                .collect());
+            rows.iter().for_each(|&row| records.append_value(self.bytes.get(self.records[row])));
+        } else {
+            self.each_as_json(rows, |object| records.append_value(object))?;
         }
-        let mut objects = vec![Vec::new(); rows.len()];
-        objects.iter_mut().for_each(|object| object.reserve(32 * self.names.len()));
+        Ok(StringArray::try_from_binary(records.finish()).context("listing records")?)
+    }
+
+    fn each_as_json(&self, rows: &[usize], mut each: impl FnMut(&[u8])) -> Result<()> {
         let chosen = UInt32Array::from_iter_values(rows.iter().map(|&row| row as u32));
-        for (place, (name, column)) in self.names.iter().zip(&self.columns).enumerate() {
-            let (mut spelt, mut cells) = (Bytes::default(), Vec::new());
-            let bytes = match *column {
+        let (mut spelt, mut cells, mut keys) = (Bytes::default(), Vec::new(), Vec::new());
+        for (name, column) in self.names.iter().zip(&self.columns) {
+            match *column {
                 Column::Cells { first, stride } => {
-                    cells.extend(rows.iter().map(|row| self.cells[first + row * stride]));
-                    &self.bytes
+                    cells.extend(rows.iter().map(|row| self.cells[first + row * stride]))
                 }
                 Column::Typed(ref values) => {
-                    crate::parquet::spell(&take(values, &chosen, None).context(name)?, &mut spelt, &mut cells)?;
-                    &spelt
+                    spell(&take(values, &chosen, None).context(name)?, &mut spelt, &mut cells)?
                 }
-            };
-            // Names hold only letters, digits and `_`.
-            let key = format!("{}\"{name}\":", if place == 0 { '{' } else { ',' });
-            for (object, cell) in objects.iter_mut().zip(cells) {
-                object.extend(key.as_bytes());
-                serde_json::to_writer(object, &str::from_utf8(bytes.get(cell)).ok().filter(|_| !cell.is_missing()))
-                    .context(name)?;
             }
+            // Names hold only letters, digits and `_`.
+            keys.push(format!("{}\"{name}\":\"", if keys.is_empty() { '{' } else { ',' }));
         }
-        Ok(objects.into_iter().map(|object| String::from_utf8(object).unwrap_or_default() + "}").collect())
+        let mut object = Vec::new();
+        for row in 0..rows.len() {
+            for ((key, column), cells) in keys.iter().zip(&self.columns).zip(cells.chunks(rows.len())) {
+                let text = if matches!(column, Column::Typed(_)) { &spelt } else { &self.bytes }.get(cells[row]);
+                object.extend_from_slice(key.as_bytes());
+                let is_bare =
+                    cells[row].kind() == Kind::Native || text.iter().all(|byte| !matches!(byte, ..b' ' | b'"' | b'\\'));
+                if is_bare && !cells[row].is_missing() {
+                    object.extend_from_slice(text);
+                    object.push(b'"');
+                } else {
+                    object.pop();
+                    let value = str::from_utf8(text).ok().filter(|_| !cells[row].is_missing());
+                    serde_json::to_writer(&mut object, &value).context("listing records")?;
+                }
+            }
+            object.push(b'}');
+            each(&object);
+            object.clear();
+        }
+        Ok(())
     }
 
     /// Whether a block that has taken `bytes` of input should end. Wide rows need more bytes to be worth a batch.

@@ -16,6 +16,7 @@ mod parquet;
 #[cfg(test)]
 mod properties;
 mod segment;
+mod spell;
 mod stream;
 mod text;
 mod totals;

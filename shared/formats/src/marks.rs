@@ -2,6 +2,23 @@
 
 use wide::u8x32;
 
+/// A bit for each of 64 bytes that is one of those `wanted`.
+#[inline]
+pub fn find<const N: usize>(chunk: &[u8; 64], wanted: [u8x32; N]) -> u64 {
+    let halves = chunk.as_chunks::<32>().0;
+    let half = |bytes: [u8; 32]| {
+        let bytes = u8x32::from_array(bytes);
+        u64::from(wanted.iter().fold(u8x32::splat(0), |any, &wanted| any | bytes.simd_eq(wanted)).to_bitmask())
+    };
+    half(halves[0]) | half(halves[1]) << 32
+}
+
+/// The last bytes of some data, followed by zeros.
+#[cold]
+pub fn padded(rest: &[u8]) -> [u8; 64] {
+    std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))
+}
+
 pub struct Marks<'a, const N: usize> {
     data: &'a [u8],
     wanted: [u8x32; N],
@@ -21,26 +38,16 @@ impl<'a, const N: usize> Marks<'a, N> {
     fn load(&mut self) {
         let rest = self.data.get(self.base..).unwrap_or_default();
         self.bits = match rest.first_chunk() {
-            Some(chunk) => self.find(chunk),
-            None => self.find_in_tail(rest),
+            Some(chunk) => find(chunk, self.wanted),
+            None => find(&padded(rest), self.wanted) & ((1 << rest.len()) - 1),
         };
     }
 
+    /// Goes on from `from`.
     #[inline]
-    fn find(&self, chunk: &[u8; 64]) -> u64 {
-        let halves = chunk.as_chunks::<32>().0;
-        let half = |bytes: [u8; 32]| {
-            let bytes = u8x32::from_array(bytes);
-            u64::from(self.wanted.iter().fold(u8x32::splat(0), |any, &wanted| any | bytes.simd_eq(wanted)).to_bitmask())
-        };
-        half(halves[0]) | half(halves[1]) << 32
-    }
-
-    #[cold]
-    fn find_in_tail(&self, rest: &[u8]) -> u64 {
-        let mut padded = [0; 64];
-        padded[..rest.len()].copy_from_slice(rest);
-        self.find(&padded) & ((1 << rest.len()) - 1)
+    pub fn jump(&mut self, from: usize) {
+        self.base = from;
+        self.load();
     }
 
     /// The position of the next mark, or the data's length once there are no more.
@@ -62,8 +69,7 @@ impl<'a, const N: usize> Marks<'a, N> {
     #[inline]
     pub fn skip(&mut self, at: usize) {
         if at == self.base + 64 {
-            self.base = at;
-            self.load();
+            self.jump(at);
         }
         self.bits &= !(1 << (at - self.base));
     }

@@ -1,27 +1,23 @@
 //! Parquet files. Values keep their types where those are wanted, and are otherwise spelt out like any other cell.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
-use arrow::json::writer::{EncoderOptions, make_encoder};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
 use landfall_domain::ColumnType;
 use landfall_domain::settings::Source;
-use landfall_table::Fetched;
+use landfall_table::{Fetched, keyed_text_type, read_footer};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::basic::{Encoding, Type};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
-use crate::block::{Bytes, Column};
+use crate::block::Column;
 use crate::container::{Reading, expands_too_far};
 use crate::header::{name_column, name_columns};
 use crate::input::Input;
 use crate::segment::Content;
-use crate::{Block, Cell, Kind, Position, ReadError, Result, rejected};
+use crate::{Block, Position, ReadError, Result, rejected};
 
 const BLOCK_ROWS: usize = 8192;
 const SEGMENT_ROWS: usize = 1 << 18;
@@ -40,7 +36,7 @@ fn damaged(error: impl std::fmt::Display) -> ReadError {
 
 pub fn read(input: &Input, seekable: bool, reading: &mut Reading<'_>) -> Result<()> {
     reading.findings.recognise("Parquet");
-    let (footer, first_line) = (read_footer(input)?, reading.next_line);
+    let (footer, first_line) = (footer(input)?, reading.next_line);
     let groups = footer.metadata().row_groups();
     if groups.iter().map(|group| group.total_byte_size().unsigned_abs()).fold(0, u64::saturating_add) > reading.limit {
         return rejected(expands_too_far(reading.limit));
@@ -50,7 +46,7 @@ pub fn read(input: &Input, seekable: bool, reading: &mut Reading<'_>) -> Result<
     for (index, group) in groups.iter().enumerate() {
         let rows = usize::try_from(group.num_rows()).map_err(damaged)?;
         if rows > 0 && wanted.contains(&offset) {
-            let place = |column: &parquet::file::metadata::ColumnChunkMetaData| {
+            let place = |column: &ColumnChunkMetaData| {
                 let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
                 let (start, bytes) = (u64::try_from(start).ok()?, u64::try_from(column.compressed_size()).ok()?);
                 Some((start, start + bytes)).filter(|&(_, end)| end <= input.len())
@@ -90,15 +86,9 @@ pub fn read(input: &Input, seekable: bool, reading: &mut Reading<'_>) -> Result<
     Ok(())
 }
 
-fn read_footer(input: &Input) -> Result<ArrowReaderMetadata> {
-    let (mut reader, mut wanted) = (ParquetMetaDataReader::new(), 64 << 10);
-    loop {
-        match reader.try_parse_sized(&input.range(input.len().saturating_sub(wanted)..input.len())?, input.len()) {
-            Err(ParquetError::NeedMoreData(needed)) if needed as u64 > wanted => wanted = needed as u64,
-            parsed => break parsed.map_err(damaged)?,
-        }
-    }
-    let metadata = Arc::new(reader.finish().map_err(damaged)?);
+fn footer(input: &Input) -> Result<ArrowReaderMetadata> {
+    let (metadata, _) = read_footer(input.len(), 64 << 10, |range| input.range(range))?;
+    let metadata = Arc::new(metadata.map_err(damaged)?);
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let plain = ArrowReaderMetadata::try_new(metadata.clone(), options.clone()).map_err(damaged)?;
     // As nanoseconds, INT96 timestamps such as 9999-12-31 would wrap around.
@@ -109,15 +99,36 @@ fn read_footer(input: &Input) -> Result<ArrowReaderMetadata> {
         }
         _ => field.clone(),
     });
-    ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>()))))
-        .map_err(damaged)
+    decoded_as(&plain, fields.collect())
+}
+
+fn decoded_as(footer: &ArrowReaderMetadata, fields: Vec<Arc<Field>>) -> Result<ArrowReaderMetadata> {
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_schema(Arc::new(Schema::new(fields)));
+    ArrowReaderMetadata::try_new(footer.metadata().clone(), options).map_err(damaged)
+}
+
+/// Asks for the text that a row group stores as keys into a dictionary to stay that way.
+fn keeping_keys(footer: &ArrowReaderMetadata, group: usize) -> Result<ArrowReaderMetadata> {
+    let mut fields = footer.schema().fields().to_vec();
+    for (leaf, column) in footer.metadata().row_group(group).columns().iter().enumerate() {
+        let pages = column.page_encoding_stats_mask().unwrap_or(column.encodings_mask());
+        let is_keys =
+            |encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY | Encoding::RLE);
+        let field = fields.get_mut(footer.parquet_schema().get_column_root_idx(leaf));
+        if let Some(field) = field.filter(|field| *field.data_type() == DataType::Utf8)
+            && column.dictionary_page_offset().is_some()
+            && pages.encodings().all(is_keys)
+        {
+            *field = Arc::new(field.as_ref().clone().with_data_type(keyed_text_type()));
+        }
+    }
+    decoded_as(footer, fields)
 }
 
 impl Rows {
     pub fn bytes(&self) -> u64 {
-        let share = |group: &parquet::file::metadata::RowGroupMetaData| {
-            group.total_byte_size() as f64 * self.rows as f64 / group.num_rows() as f64
-        };
+        let share =
+            |group: &RowGroupMetaData| group.total_byte_size() as f64 * self.rows as f64 / group.num_rows() as f64;
         self.group.as_ref().map_or(0, |(group, _)| share(self.footer.metadata().row_group(*group)) as u64)
     }
 
@@ -125,7 +136,8 @@ impl Rows {
         let Some((group, content)) = &self.group else {
             return each(block(&arrow::array::RecordBatch::new_empty(self.footer.schema().clone()), line, source)?);
         };
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(content.clone(), self.footer.clone());
+        let reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(content.clone(), keeping_keys(&self.footer, *group)?);
         let reader = reader
             .with_row_groups(vec![*group])
             .with_offset(self.skip)
@@ -171,56 +183,6 @@ fn flatten(name: String, values: ArrayRef, source: &Source, into: &mut Vec<(Stri
         let nulls = NullBuffer::union(parent.nulls(), child.nulls()).filter(|_| *child.data_type() != DataType::Null);
         let child = make_array(child.to_data().into_builder().nulls(nulls).build().map_err(damaged)?);
         flatten(format!("{name}_{}", field.name()), child, source, into)?;
-    }
-    Ok(())
-}
-
-/// Appends a cell for each value.
-pub(crate) fn spell(values: &ArrayRef, bytes: &mut Bytes<'_>, cells: &mut Vec<Cell>) -> Result<()> {
-    let unreadable =
-        |error| ReadError::Rejected(format!("a Parquet value of type {} cannot be read: {error}", values.data_type()));
-    if let Some(texts) = values.as_string_opt::<i32>() {
-        let (base, ends) = (bytes.extend(texts.value_data()), texts.value_offsets());
-        let cell = |row: usize| Cell::new(base + ends[row] as usize, base + ends[row + 1] as usize, Kind::Text);
-        cells.extend((0..texts.len()).map(|row| if texts.is_null(row) { Cell::default() } else { cell(row) }));
-        return Ok(());
-    }
-    let nulls = values.logical_nulls();
-    let mut each = |kind, write: &mut dyn FnMut(usize, &mut Vec<u8>)| {
-        let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-        cells.extend(
-            (0..values.len())
-                .map(|row| if is_null(row) { Cell::default() } else { bytes.append(kind, |into| write(row, into)) }),
-        );
-    };
-    match values.data_type() {
-        kind if kind.is_nested() => {
-            let (field, options) =
-                (Arc::new(Field::new("", kind.clone(), true)), EncoderOptions::default().with_explicit_nulls(true));
-            let mut encoder = make_encoder(&field, values, &options).map_err(unreadable)?;
-            each(Kind::Nested, &mut |row, into| encoder.encode(row, into));
-        }
-        // Older writers store text this way. Other bytes are spelt as PostgreSQL spells them.
-        DataType::Binary => each(Kind::Text, &mut |row, into| match values.as_binary::<i32>().value(row) {
-            text if str::from_utf8(text).is_ok() => into.extend(text),
-            other => drop(write!(into, "\\x{}", hex::encode(other))),
-        }),
-        other => {
-            let kind = match other {
-                _ if other.is_floating() => Kind::Float,
-                _ if other.is_numeric() => Kind::Native,
-                DataType::Boolean | DataType::Date32 | DataType::Timestamp(..) => Kind::Native,
-                _ => Kind::Text,
-            };
-            let formatter = ArrayFormatter::try_new(values, &FormatOptions::default()).map_err(unreadable)?;
-            let (mut text, mut failure) = (String::new(), None);
-            each(kind, &mut |row, into| {
-                text.clear();
-                failure = failure.take().or(formatter.value(row).write(&mut text).err());
-                into.extend(text.as_bytes());
-            });
-            failure.map_or(Ok(()), |error| Err(unreadable(error)))?;
-        }
     }
     Ok(())
 }

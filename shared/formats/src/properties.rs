@@ -186,7 +186,12 @@ fn flatten(path: &str, value: &Value, into: &mut Vec<(String, String)>) {
 fn json_agrees_with_serde_json_wherever_it_is_cut_and_survives_damage() {
     let source = source(&json!({"type": "json"}));
     for_each_seed(60, |dice, scratch| {
-        let objects: Vec<Value> = (0..dice.usize(1..150)).map(|_| object(dice, 0)).collect();
+        let mut objects = vec![object(dice, 0)];
+        for _ in 0..dice.usize(0..150) {
+            let mut next = if dice.u8(..4) == 0 { object(dice, 0) } else { objects[objects.len() - 1].clone() };
+            next["id"] = object(dice, 0)["id"].take();
+            objects.push(next);
+        }
         let (open, between, close) =
             *dice.choice(&[("", "\n", "\n"), ("", "\r\n", ""), ("[", ",\n", "]"), (" [", "\n,", "]\n")]).unwrap();
         let mut content =

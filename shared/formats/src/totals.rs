@@ -75,6 +75,6 @@ pub fn last_row(block: &mut Block<'_>) -> Result<Option<Totals>> {
     if label == Some(None) && !is_unlike_data {
         return Ok(None);
     }
-    let (line, record) = (block.lines[row] as u64, block.records(&[row])?.concat());
+    let (line, record) = (block.lines[row] as u64, block.records(&[row])?.value(0).to_owned());
     Ok((!figures.is_empty()).then_some(Totals { line, record, figures }))
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{Read, Seek, Write};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 use chrono::NaiveTime;
@@ -17,6 +17,7 @@ use crate::{Block, Broken, Cell, Kind, Position, ReadError, Result, rejected, to
 
 /// The workbook's shared strings are held in memory.
 const STRINGS_BYTES: u64 = 256 << 20;
+const PARSED_CELLS: usize = 4096;
 const SEGMENT_CELLS: usize = 1 << 19;
 
 /// Rows that have been read from a sheet.
@@ -70,23 +71,25 @@ pub fn read(input: &Input, reading: &mut Reading<'_>) -> Result<()> {
     let mut cells = workbook.worksheet_cells_reader(&name)?;
     let mut sheet =
         Sheet { first_line: reading.next_line, reading, block: Block::default(), sample: Some(Vec::new()), margin: 0 };
-    let (mut row, mut number) = (Vec::new(), 0);
-    while let Some(cell) = cells.next_cell()? {
-        let (at, column) = cell.get_position();
-        if at != number {
-            sheet.push(u64::from(number) + 1, &mut row)?;
-            sheet.emit_if_full()?;
-            number = at;
+    // Parsing the XML is most of the work, and cannot be shared out. So its thread does nothing else.
+    let (sender, parsed) = mpsc::sync_channel(16);
+    let parse = move || {
+        let mut cells = std::iter::from_fn(|| cells.next_cell().transpose());
+        loop {
+            let some: Vec<_> = cells.by_ref().take(PARSED_CELLS).collect::<Result<_, _>>()?;
+            let is_last = some.len() < PARSED_CELLS;
+            if sender.send(some).is_err() || is_last {
+                return Ok::<_, XlsxError>(());
+            }
         }
-        let value = spell(cell.get_value(), &mut sheet.block.bytes);
-        if !trim(sheet.block.bytes.get(value)).is_empty() {
-            let column = (column as usize).min(limits::COLUMNS);
-            row.resize(row.len().max(column + 1), Cell::default());
-            row[column] = value;
-        }
-    }
-    sheet.push(u64::from(number) + 1, &mut row)?;
-    sheet.finish(u64::from(number) + 1)
+    };
+    let rows = std::thread::scope(|scope| -> Result<u64> {
+        let parser = scope.spawn(parse);
+        let rows = sheet.take(parsed.into_iter().flatten())?;
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        Ok(rows)
+    })?;
+    sheet.finish(rows)
 }
 
 fn choose_sheet<R: Read + Seek>(workbook: &mut Xlsx<R>, reading: &mut Reading<'_>) -> Result<String> {
@@ -155,6 +158,26 @@ struct Sheet<'a, 'b> {
 }
 
 impl Sheet<'_, '_> {
+    /// Returns the number of the last row.
+    fn take<'c>(&mut self, cells: impl Iterator<Item = calamine::Cell<DataRef<'c>>>) -> Result<u64> {
+        let (mut row, mut number) = (Vec::new(), 0);
+        for cell in cells {
+            let (at, column) = cell.get_position();
+            if at != number {
+                self.push(u64::from(number) + 1, &mut row)?;
+                self.emit_if_full()?;
+                number = at;
+            }
+            let value = spell(cell.get_value(), &mut self.block.bytes);
+            if !trim(self.block.bytes.get(value)).is_empty() {
+                let column = (column as usize).min(limits::COLUMNS);
+                row.resize(row.len().max(column + 1), Cell::default());
+                row[column] = value;
+            }
+        }
+        self.push(u64::from(number) + 1, &mut row).map(|()| u64::from(number) + 1)
+    }
+
     fn push(&mut self, number: u64, row: &mut Vec<Cell>) -> Result<()> {
         match &mut self.sample {
             _ if row.is_empty() => {}

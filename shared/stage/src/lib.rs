@@ -3,6 +3,7 @@
 //! What a batch becomes depends only on its bytes, the settings and the batches that arrived before it.
 
 mod early;
+mod faults;
 mod file;
 mod lineage;
 mod output;

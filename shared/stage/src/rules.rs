@@ -8,6 +8,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use landfall_domain::settings::Source;
 use landfall_domain::{Context, Error, Project, Result, SETTINGS_FILE, lineage};
 use landfall_sql::{Bound, Condition};
+use landfall_table::unkeyed;
 
 use crate::values::Spelling;
 
@@ -78,8 +79,8 @@ impl Rule {
 
     /// Evaluates the condition on `rows` rows. A column that `find` lacks is NULL.
     pub fn evaluate(&self, rows: usize, mut find: impl FnMut(&str) -> Option<ArrayRef>) -> Result<BooleanArray> {
-        let columns: Vec<ArrayRef> =
-            self.columns().iter().map(|name| find(name).unwrap_or_else(|| Arc::new(NullArray::new(rows)))).collect();
+        let column = |name: &String| unkeyed(&find(name).unwrap_or_else(|| Arc::new(NullArray::new(rows))));
+        let columns = self.columns().iter().map(column).collect::<Result<Vec<_>>>()?;
         let fields = self
             .columns()
             .iter()

@@ -11,10 +11,11 @@ use landfall_formats::{Block, Kind, Result, Segment};
 use landfall_table::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
+use crate::faults::{Faults, Why};
 use crate::lineage::Lineage;
 use crate::output::{Folder, Output, Sink};
 use crate::rules::Rules;
-use crate::sift::{RowFault, Sieve, Sifted};
+use crate::sift::{Sieve, Sifted};
 use crate::typing::{Profile, Reading};
 
 /// What every batch of one source needs.
@@ -65,15 +66,20 @@ impl Converted {
         self.readings.values().zip(later).all(|(&(reading, relied), later)| reading.holds_under(later, relied))
     }
 
-    pub fn count_fault(&mut self, fault: &RowFault) {
-        self.counts.read += 1;
-        self.counts.quarantined += 1;
-        match self.faults.get_mut(&fault.cause) {
-            Some(known) => known.rows += 1,
-            None => drop(self.faults.insert(
-                fault.cause.clone(),
-                Fault { cause: fault.cause.clone(), rows: 1, first_line: fault.line, reason: fault.reason.clone() },
-            )),
+    pub fn count_faults(&mut self, faults: &Faults) {
+        for run in faults.rows.chunk_by(|(_, why), (_, next)| why == next) {
+            let ((first_line, why), rows) = (run[0], run.len() as u64);
+            let Why { cause, reason } = &faults.whys[why];
+            self.counts += Counts { read: rows, quarantined: rows, ..Counts::default() };
+            match self.faults.get_mut(cause) {
+                Some(known) => known.rows += rows,
+                None => {
+                    drop(self.faults.insert(
+                        cause.clone(),
+                        Fault { cause: cause.clone(), rows, first_line, reason: reason.clone() },
+                    ))
+                }
+            }
         }
     }
 
@@ -127,21 +133,10 @@ impl Job<'_> {
                 Counts { read: rows + sifted.skipped, staged: rows, quarantined: 0, skipped: sifted.skipped };
             converted.failure = converted.failure.take().or(sifted.failure);
             staged.push(sifted.staged, sifted.deletes)?;
-            let broken = block.broken.drain(..);
-            sifted.faults.extend(broken.map(|row| RowFault {
-                line: row.line,
-                cause: row.cause.into(),
-                reason: row.reason,
-                record: row.record,
-            }));
-            sifted.faults.sort_by_key(|fault| fault.line);
-            for fault in &mut sifted.faults {
-                if let Some((member, first_line)) = &segment.member {
-                    fault.reason = format!("{member}, line {}: {}", fault.line + 1 - first_line, fault.reason);
-                }
-                converted.count_fault(fault);
-            }
-            if !sifted.faults.is_empty() {
+            sifted.faults.add(std::mem::take(&mut block.broken))?;
+            if !sifted.faults.rows.is_empty() {
+                segment.member.iter().for_each(|(member, first_line)| sifted.faults.place_in(member, *first_line));
+                converted.count_faults(&sifted.faults);
                 quarantine.push(lineage.quarantined(&sifted.faults)?, RoaringBitmap::new())?;
             }
             converted.totals.extend(block.totals.drain(..).map(|totals| TotalsRow {

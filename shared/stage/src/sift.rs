@@ -7,11 +7,12 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Field, Schema};
 use landfall_domain::{ColumnType, Context, Error, lineage};
 use landfall_formats::{Block, ReadError, Result, excerpt, text_array, trim};
-use landfall_table::RoaringBitmap;
+use landfall_table::{RoaringBitmap, unkeyed};
 
+use crate::faults::{Faults, Why};
 use crate::lineage::Lineage;
 use crate::rules::{Rule, Rules};
-use crate::typing::{Basis, Profile, Typed, convert};
+use crate::typing::{Basis, Profile, Typed, convert, recall};
 
 /// A column's observed misfits in one round, once one of them has been news.
 const LESSON: usize = 32;
@@ -22,30 +23,22 @@ pub struct Sifted {
     /// Which of the staged rows delete their key.
     pub deletes: RoaringBitmap,
     pub skipped: u64,
-    pub faults: Vec<RowFault>,
+    pub faults: Faults,
     pub columns: Vec<Typed>,
     /// A condition could not be evaluated. It rejects the file, unless the types that it met are outgrown.
     pub failure: Option<String>,
 }
 
-pub struct RowFault {
-    pub line: u64,
-    /// The same for rows that are wrong in the same way.
-    pub cause: String,
-    pub reason: String,
-    pub record: String,
-}
-
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Fate {
     Stays,
     Skipped,
     /// The value in this column does not fit.
-    Misfit(usize),
+    Misfit(u16),
     /// This one of the required columns is empty.
-    Lacks(usize),
-    /// This check is false, for these values.
-    Fails(usize, Box<str>),
+    Lacks(u16),
+    /// This check is false.
+    Fails(u16),
 }
 
 pub struct Sieve<'a, 'b> {
@@ -71,8 +64,7 @@ impl<'a, 'b> Sieve<'a, 'b> {
         let (before, skipped) = (profile.clone(), self.fates.clone());
         self.settle_types(profile, &skipped)?;
         if self.check()? && !Arc::ptr_eq(profile, &before) {
-            let failed =
-                |(fate, skip): (&Fate, Fate)| if matches!(fate, Fate::Fails(..)) { fate.clone() } else { skip };
+            let failed = |(fate, skip): (&Fate, Fate)| if matches!(fate, Fate::Fails(..)) { *fate } else { skip };
             let known: Vec<Fate> = self.fates.iter().zip(skipped).map(failed).collect();
             *profile = before;
             self.settle_types(profile, &known)?;
@@ -109,7 +101,7 @@ impl<'a, 'b> Sieve<'a, 'b> {
                     self.columns.splice(column..self.columns.len().min(column + 1), [typed]);
                 }
             }
-            self.fates.clone_from_slice(known);
+            self.fates.copy_from_slice(known);
             self.set_aside_hopeless()?;
             // Declared columns go first, so that a row which they refuse teaches the others nothing.
             if !self.learn(profile, |basis| basis == Basis::Declared)?
@@ -127,11 +119,15 @@ impl<'a, 'b> Sieve<'a, 'b> {
                 continue;
             };
             let (cells, declared) = (self.block.cells(column)?, typed.reading.is_declared());
+            let mut last = None;
             for &row in &typed.misfits {
-                let (text, kind) = cells.get(row as usize);
-                let mut both = self.rules.spelling.read(trim(text), kind, family, declared).into_iter().flatten();
-                if !both.any(|value| value.shape().is_some()) {
-                    condemn(&mut self.fates[row as usize], Fate::Misfit(column));
+                let cell @ (text, kind) = cells.get(row as usize);
+                let is_hopeless = recall(&mut last, cell, || {
+                    let mut both = self.rules.spelling.read(trim(text), kind, family, declared).into_iter().flatten();
+                    !both.any(|value| value.shape().is_some())
+                });
+                if is_hopeless {
+                    condemn(&mut self.fates[row as usize], Fate::Misfit(column as u16));
                 }
             }
         }
@@ -142,8 +138,8 @@ impl<'a, 'b> Sieve<'a, 'b> {
             self.rules.required().enumerate().filter(|(_, (name, setting))| !nullable(name, *setting))
         {
             let typed = self.names.iter().position(|own| own == name).map(|column| &self.columns[column]);
-            for row in typed.map_or_else(|| (0..self.fates.len()).collect(), empty_rows) {
-                condemn(&mut self.fates[row], Fate::Lacks(required));
+            for row in typed.map_or_else(|| Ok((0..self.fates.len()).collect()), empty_rows)? {
+                condemn(&mut self.fates[row], Fate::Lacks(required as u16));
             }
         }
         Ok(())
@@ -177,7 +173,7 @@ impl<'a, 'b> Sieve<'a, 'b> {
             return Ok(true);
         }
         for (column, typed) in columns() {
-            typed.misfits.iter().for_each(|&row| condemn(&mut self.fates[row as usize], Fate::Misfit(column)));
+            typed.misfits.iter().for_each(|&row| condemn(&mut self.fates[row as usize], Fate::Misfit(column as u16)));
         }
         Ok(false)
     }
@@ -209,11 +205,7 @@ impl<'a, 'b> Sieve<'a, 'b> {
         self.failure = None;
         for (check, rule) in self.rules.checks.iter().enumerate() {
             for row in self.rows_with(rule, false)? {
-                let mut values = Vec::new();
-                for (column, name) in self.names.iter().enumerate().filter(|(_, name)| rule.columns().contains(name)) {
-                    values.push(format!("{name} is \"{}\"", excerpt(trim(self.block.cells(column)?.get(row).0))));
-                }
-                (self.fates[row], any) = (Fate::Fails(check, values.join(" and ").into()), true);
+                (self.fates[row], any) = (Fate::Fails(check as u16), true);
             }
         }
         Ok(any)
@@ -226,51 +218,65 @@ impl<'a, 'b> Sieve<'a, 'b> {
     fn finish(mut self) -> Result<Sifted> {
         let deleted =
             self.rules.deleted_when.as_ref().map(|rule| self.rows_with(rule, true)).transpose()?.unwrap_or_default();
-        let (mut deleted, mut deletes) = (deleted.into_iter().peekable(), RoaringBitmap::new());
-        let (mut staged_rows, mut skipped, mut bad) = (0, 0, Vec::new());
-        for row in 0..self.fates.len() {
-            match self.fates[row] {
-                Fate::Stays => {
-                    if deleted.next_if_eq(&row).is_some() {
-                        deletes.insert(staged_rows);
-                    }
-                    staged_rows += 1;
-                }
-                Fate::Skipped => skipped += 1,
-                _ => bad.push(row),
-            }
-        }
-        let records = bad.iter().zip(self.block.records(&bad)?);
-        let faults = records.map(|(&row, record)| self.fault(row, record)).collect::<Result<_>>()?;
+        let keep = self.keep();
+        let gone: Vec<usize> = (!keep.values()).set_indices().collect();
+        let deletes =
+            deleted.into_iter().map(|row| (row - gone.partition_point(|&other| other < row)) as u32).collect();
+        let bad: Vec<usize> = gone.iter().copied().filter(|&row| self.fates[row] != Fate::Skipped).collect();
+        let (skipped, faults) = ((gone.len() - bad.len()) as u64, self.faults(&bad)?);
         let names = self.names.iter().map(String::as_str).chain(lineage::ALL);
         let arrays: Vec<ArrayRef> =
             self.columns.iter().map(|typed| typed.array.clone()).chain(self.lineage.clone()).collect();
         let fields: Vec<Field> =
             names.zip(&arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true)).collect();
         let mut staged = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).context("typing a block")?;
-        if staged_rows as usize != staged.num_rows() {
-            staged = filter_record_batch(&staged, &self.keep()).context("typing a block")?;
+        if !gone.is_empty() {
+            staged = filter_record_batch(&staged, &keep).context("typing a block")?;
         }
         Ok(Sifted { staged, deletes, skipped, faults, columns: self.columns, failure: self.failure })
     }
 
-    fn fault(&mut self, row: usize, record: String) -> Result<RowFault> {
-        let (cause, reason) = match &self.fates[row] {
-            &Fate::Misfit(column) => {
+    fn faults(&mut self, rows: &[usize]) -> Result<Faults> {
+        let mut faults = Faults { rows: Vec::new(), whys: Vec::new(), records: Arc::new(self.block.records(rows)?) };
+        for (at, &row) in rows.iter().enumerate() {
+            if at == 0 || !self.has_same_fault(rows[at - 1], row)? {
+                faults.whys.push(self.why(row)?);
+            }
+            faults.rows.push((self.block.lines[row] as u64, faults.whys.len() - 1));
+        }
+        Ok(faults)
+    }
+
+    fn has_same_fault(&mut self, row: usize, other: usize) -> Result<bool> {
+        Ok(match self.fates[row] {
+            fate if fate != self.fates[other] => false,
+            Fate::Misfit(column) => self.block.cells(column.into()).map(|cells| cells.get(row) == cells.get(other))?,
+            fate => matches!(fate, Fate::Lacks(_)),
+        })
+    }
+
+    fn why(&mut self, row: usize) -> Result<Why> {
+        let (cause, reason) = match self.fates[row] {
+            Fate::Misfit(column) => {
+                let column = usize::from(column);
                 let (name, (text, kind)) = (&self.names[column], self.block.cells(column)?.get(row));
                 (
                     format!("misfit {name}"),
                     self.columns[column].reading.explain(name, trim(text), kind, &self.rules.spelling),
                 )
             }
-            &Fate::Lacks(required) => {
+            Fate::Lacks(required) => {
                 let (name, setting) =
-                    self.rules.required().nth(required).ok_or_else(|| Error::failed("no such key"))?;
+                    self.rules.required().nth(required.into()).ok_or_else(|| Error::failed("no such key"))?;
                 let remedy = if setting == "revision" { "" } else { ", or list the column in `nullable_keys`" };
                 (format!("lacks {name}"), format!("{name} is empty, but `{setting}` needs it. Fill it in{remedy}"))
             }
-            Fate::Fails(check, values) => {
-                let sql = &self.rules.checks[*check].sql;
+            Fate::Fails(check) => {
+                let (rule, mut values) = (&self.rules.checks[usize::from(check)], Vec::new());
+                for (column, name) in self.names.iter().enumerate().filter(|(_, name)| rule.columns().contains(name)) {
+                    values.push(format!("{name} is \"{}\"", excerpt(trim(self.block.cells(column)?.get(row).0))));
+                }
+                let (sql, values) = (&rule.sql, values.join(" and "));
                 (
                     format!("check {check}"),
                     format!("the check `{sql}` is false, as {values}. Correct the row, or change `checks`"),
@@ -278,7 +284,7 @@ impl<'a, 'b> Sieve<'a, 'b> {
             }
             Fate::Stays | Fate::Skipped => Default::default(),
         };
-        Ok(RowFault { line: self.block.lines[row] as u64, cause, reason, record })
+        Ok(Why { cause, reason })
     }
 }
 
@@ -294,13 +300,16 @@ fn rows_where(result: &BooleanArray, value: bool) -> impl Iterator<Item = usize>
 }
 
 /// The rows that hold nothing, as opposed to something that did not fit.
-fn empty_rows(typed: &Typed) -> Vec<usize> {
+fn empty_rows(typed: &Typed) -> Result<Vec<usize>> {
     let mut rows: Vec<usize> =
         typed.array.logical_nulls().map_or(Vec::new(), |nulls| (!nulls.inner()).set_indices().collect());
     rows.retain(|&row| typed.misfits.binary_search(&(row as u32)).is_err());
     if typed.reading.kind == Some(ColumnType::Text) {
-        let ends = typed.array.as_string::<i32>().value_offsets();
-        rows.extend((0..typed.array.len()).filter(|&row| ends[row] == ends[row + 1]));
+        let texts = unkeyed(&typed.array)?;
+        let ends = texts.as_string::<i32>().value_offsets();
+        if ends.array_windows().fold(false, |any, [start, end]| any | (start == end)) {
+            rows.extend((0..texts.len()).filter(|&row| ends[row] == ends[row + 1]));
+        }
     }
-    rows
+    Ok(rows)
 }

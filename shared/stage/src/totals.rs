@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema};
 use landfall_domain::{ColumnType, Receipt, Result, lineage};
-use landfall_formats::{Findings, Kind, excerpt};
+use landfall_formats::{Broken, Findings, Kind, excerpt};
 use landfall_table::RoaringBitmap;
 
+use crate::faults::Faults;
 use crate::lineage::Lineage;
 use crate::output::Sink;
 use crate::segment::{Converted, TotalsRow, Workshop};
-use crate::sift::RowFault;
 use crate::typing::Profile;
 use crate::values::{Family, Value};
 
@@ -22,7 +22,7 @@ pub fn settle(
     segments: &mut Vec<Converted>,
     findings: &mut Findings,
 ) -> Result<()> {
-    let mut faults = Vec::new();
+    let mut wrong_rows = Vec::new();
     for row in segments.iter().flat_map(|segment| &segment.totals) {
         let mut wrong = None;
         for figure in &row.figures {
@@ -37,13 +37,15 @@ pub fn settle(
                     "the row is labelled as totals, but \"{}\" is not the sum of {name}. If the row is data, set `format.totals: false`",
                     excerpt(text.as_bytes())
                 );
-                faults.push(RowFault { line: row.line, cause: "totals".into(), reason, record: row.record.clone() });
+                wrong_rows.push(Broken { line: row.line, cause: "totals", reason, record: row.record.clone() });
             }
         }
     }
-    if !faults.is_empty() {
+    if !wrong_rows.is_empty() {
+        let mut faults = Faults::none();
+        faults.add(wrong_rows)?;
         let (mut last, mut sink) = (Converted::default(), Sink::new(&shop.quarantine, None));
-        faults.iter().for_each(|fault| last.count_fault(fault));
+        last.count_faults(&faults);
         sink.push(Lineage::new(receipt).quarantined(&faults)?, RoaringBitmap::new())?;
         last.quarantined = sink.finish()?;
         segments.push(last);

@@ -20,8 +20,10 @@ pub use actions::DataFile;
 pub use hive::hive_columns;
 pub use keys::{KeyIndex, key_hashes};
 pub use log::{Commit, Snapshot, Table};
-pub use part::{Fetched, Part, Rows};
+pub use part::{Fetched, Part, Rows, read_footer};
 pub use roaring::RoaringBitmap;
 pub use stats::{Bounds, bounds};
-pub use types::{arrow_type, conform, quarantine_schema, source_schema, storable, timestamp_type};
+pub use types::{
+    arrow_type, conform, keyed_text_type, quarantine_schema, source_schema, storable, timestamp_type, unkeyed,
+};
 pub use write::{Encoded, PartWriter, TableWriter};

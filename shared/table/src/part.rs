@@ -14,7 +14,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 use roaring::RoaringBitmap;
 
@@ -62,22 +62,11 @@ pub struct Part {
 impl Part {
     /// Reads the footer of the part at `path`, which is `bytes` long.
     pub fn open(store: &Arc<dyn Store>, path: String, bytes: u64) -> Result<Self> {
-        let mut wanted = if bytes <= SMALL { bytes } else { FOOTER_GUESS };
-        loop {
-            let start = bytes.saturating_sub(wanted);
-            let tail = store.get_range(&path, start..bytes)?;
-            let mut reader = ParquetMetaDataReader::new();
-            match reader.try_parse_sized(&tail, bytes) {
-                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > wanted => wanted = needed as u64,
-                parsed => {
-                    let footer = parsed.and_then(|()| {
-                        ArrowReaderMetadata::try_new(reader.finish()?.into(), ArrowReaderOptions::new())
-                    });
-                    let footer = footer.context(store.location(&path))?;
-                    return Ok(Self { store: store.clone(), path, tail: Fetched(vec![(start, tail)]), footer });
-                }
-            }
-        }
+        let guess = if bytes <= SMALL { bytes } else { FOOTER_GUESS };
+        let (metadata, tail) = read_footer(bytes, guess, |range| store.get_range(&path, range))?;
+        let footer =
+            metadata.and_then(|metadata| ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new()));
+        Ok(Self { store: store.clone(), footer: footer.context(store.location(&path))?, path, tail })
     }
 
     pub fn rows(&self) -> u32 {
@@ -182,6 +171,22 @@ impl Part {
             }
         }
         ranges.into_iter().map(|range| Ok((range.start, self.fetch(range)?))).collect::<Result<_>>().map(Fetched)
+    }
+}
+
+/// Fetches the last `wanted` of a Parquet file's `bytes`, and more if the footer is longer. Also returns what it fetched.
+pub fn read_footer(
+    bytes: u64,
+    mut wanted: u64,
+    fetch: impl Fn(Range<u64>) -> Result<Bytes>,
+) -> Result<(Result<ParquetMetaData, ParquetError>, Fetched)> {
+    loop {
+        let start = bytes.saturating_sub(wanted);
+        let (tail, mut reader) = (fetch(start..bytes)?, ParquetMetaDataReader::new());
+        match reader.try_parse_sized(&tail, bytes) {
+            Err(ParquetError::NeedMoreData(needed)) if needed as u64 > wanted => wanted = needed as u64,
+            parsed => return Ok((parsed.and_then(|()| reader.finish()), Fetched(vec![(start, tail)]))),
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use landfall_domain::{ColumnType, Context, Error, Result, lineage};
 use serde_json::{Value, json};
@@ -75,23 +75,45 @@ pub fn storable(kind: &DataType) -> DataType {
     }
 }
 
+/// Text as keys into a dictionary, which a part's writer takes without looking at each row's value.
+pub fn keyed_text_type() -> DataType {
+    DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
+}
+
+/// Spells out text that is keys into a dictionary.
+pub fn unkeyed(array: &ArrayRef) -> Result<ArrayRef> {
+    match array.as_any_dictionary_opt() {
+        Some(keyed) => take(keyed.values(), keyed.keys(), None).context("reading a dictionary"),
+        None => Ok(array.clone()),
+    }
+}
+
 /// Gives `batch` the columns of `schema`, by name. A missing one is NULL, and a value that does not fit is an error.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    let columns = conform_columns(batch, schema, |own, wanted| own == wanted)?;
+    RecordBatch::try_new_with_options(schema.clone(), columns, &options).context("arranging columns")
+}
+
+/// As [`conform`]. A column is left as it is if its type `serves` for the wanted one.
+pub(crate) fn conform_columns(
+    batch: &RecordBatch,
+    schema: &Schema,
+    serves: impl Fn(&DataType, &DataType) -> bool,
+) -> Result<Vec<ArrayRef>> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let own = batch.schema_ref().fields();
     let column = |(place, field): (usize, &Arc<Field>)| -> Result<ArrayRef> {
         let in_place = own.get(place).is_some_and(|own| own.name() == field.name());
         match if in_place { Some(batch.column(place)) } else { batch.column_by_name(field.name()) } {
-            Some(found) if found.data_type() == field.data_type() => Ok(found.clone()),
+            Some(found) if serves(found.data_type(), field.data_type()) => Ok(found.clone()),
             Some(found) if *field.data_type() != DataType::Null => {
                 cast_with_options(found, field.data_type(), &strict).context(format_args!("column {}", field.name()))
             }
             _ => Ok(new_null_array(field.data_type(), batch.num_rows())),
         }
     };
-    let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(schema.clone(), columns, &options).context("arranging columns")
+    schema.fields().iter().enumerate().map(column).collect()
 }
 
 const PLAIN: [(&str, DataType); 10] = [

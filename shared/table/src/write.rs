@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use landfall_domain::{Context, Result, now};
 use landfall_store::unique;
@@ -18,7 +18,8 @@ use parquet::file::writer::SerializedFileWriter;
 use roaring::RoaringBitmap;
 
 use crate::pages::Chunk;
-use crate::{DataFile, KeyIndex, Table, conform, key_hashes, stats};
+use crate::types::conform_columns;
+use crate::{DataFile, KeyIndex, Table, conform, key_hashes, keyed_text_type, stats};
 
 /// A table's writer starts a new file after this many rows or encoded bytes.
 const FILE_ROWS: u32 = 1 << 20;
@@ -28,6 +29,7 @@ pub struct PartWriter {
     /// Without the columns that have no type yet.
     schema: SchemaRef,
     key: Vec<String>,
+    key_schema: SchemaRef,
     group: Option<RowGroup>,
     rows: u32,
     hashes: Vec<u32>,
@@ -44,8 +46,26 @@ impl PartWriter {
     /// With a `key`, the part carries a key index.
     pub fn new(schema: &Schema, key: &[String]) -> Self {
         let typed = schema.fields().iter().filter(|field| *field.data_type() != DataType::Null);
-        let schema = Arc::new(Schema::new(typed.cloned().collect::<Vec<_>>()));
-        Self { schema, key: key.to_vec(), group: None, rows: 0, hashes: Vec::new(), deletes: RoaringBitmap::new() }
+        let keyed = keyed_text_type();
+        let stored = |field: &Arc<Field>| {
+            if *field.data_type() == keyed {
+                Field::new(field.name(), DataType::Utf8, true).into()
+            } else {
+                field.clone()
+            }
+        };
+        let fields: Vec<_> = typed.map(stored).collect();
+        let keys: Vec<_> = fields.iter().filter(|field| key.contains(field.name())).cloned().collect();
+        let [schema, key_schema] = [fields, keys].map(|fields| Arc::new(Schema::new(fields)));
+        Self {
+            schema,
+            key: key.to_vec(),
+            key_schema,
+            group: None,
+            rows: 0,
+            hashes: Vec::new(),
+            deletes: RoaringBitmap::new(),
+        }
     }
 
     pub fn rows(&self) -> u32 {
@@ -61,9 +81,11 @@ impl PartWriter {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let batch = conform(batch, &self.schema)?;
+        let keyed = keyed_text_type();
+        let serves = |own: &DataType, wanted: &DataType| own == wanted || (*own == keyed && *wanted == DataType::Utf8);
+        let arrays = conform_columns(batch, &self.schema, serves)?;
         if !self.key.is_empty() {
-            self.hashes.extend(key_hashes(&batch, &self.key)?);
+            self.hashes.extend(key_hashes(&conform(batch, &self.key_schema)?, &self.key)?);
             self.deletes.extend(deletes.iter().map(|row| self.rows + row));
         }
         let group = match &mut self.group {
@@ -71,7 +93,7 @@ impl PartWriter {
             none => none.insert(RowGroup::new(&self.schema).context("writing Parquet")?),
         };
         self.rows += batch.num_rows() as u32;
-        group.push(&batch).context("writing Parquet")
+        group.push(&self.schema, &arrays).context("writing Parquet")
     }
 
     /// `None` if there were no rows.
@@ -136,8 +158,8 @@ impl RowGroup {
         self.columns.iter().map(bytes).sum()
     }
 
-    fn push(&mut self, batch: &RecordBatch) -> Result<(), ParquetError> {
-        for ((column, field), array) in self.columns.iter_mut().zip(batch.schema_ref().fields()).zip(batch.columns()) {
+    fn push(&mut self, schema: &Schema, arrays: &[ArrayRef]) -> Result<(), ParquetError> {
+        for ((column, field), array) in self.columns.iter_mut().zip(schema.fields()).zip(arrays) {
             match column {
                 Column::Own(chunk) => chunk.push(array)?,
                 Column::Library(leaves) => leaves

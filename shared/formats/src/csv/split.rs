@@ -2,6 +2,7 @@
 
 use crate::block::Bytes;
 use crate::marks::Marks;
+use crate::segment::count;
 use crate::{Cell, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,28 +45,26 @@ pub struct Record {
     pub flaw: Option<Flaw>,
 }
 
-/// What lies between two quotes.
-struct Inside {
-    close: usize,
-    newlines: u64,
-    escaped: bool,
-}
-
-/// Moves past the value that an opening quote has just begun. `None` if the data ends first.
+/// Finds the quote that closes the value that one has just opened. `None` if the data ends first.
+///
+/// `drop` gets the place of each escape that is no part of the value: those before a quote or another escape.
 #[inline]
-fn close_quote<const N: usize>(marks: &mut Marks<'_, N>, data: &[u8], dialect: Dialect) -> Option<Inside> {
-    let (mut newlines, mut escaped) = (0, false);
+fn close_quote<const N: usize>(
+    marks: &mut Marks<'_, N>,
+    data: &[u8],
+    dialect: Dialect,
+    mut drop: impl FnMut(usize),
+) -> Option<usize> {
     loop {
         let at = marks.advance();
         let (byte, next) = (Some(*data.get(at)?), data.get(at + 1).copied());
         if byte == dialect.quote && next != dialect.quote {
-            return Some(Inside { close: at, newlines, escaped });
+            return Some(at);
         } else if byte == dialect.quote || byte == dialect.escape {
-            newlines += u64::from(next? == dialect.newline);
-            escaped = true;
+            if [dialect.quote, dialect.escape].contains(&Some(next?)) {
+                drop(at);
+            }
             marks.skip(at + 1);
-        } else {
-            newlines += u64::from(byte == Some(dialect.newline));
         }
     }
 }
@@ -101,7 +100,7 @@ fn last_record_end_from(data: &[u8], from: usize, dialect: Dialect) -> Option<us
             None => return end,
             Some(&byte) if byte == dialect.newline => end = Some(at + 1),
             Some(&byte) if byte == quote && dialect.opens_field(data, at) => {
-                if close_quote(&mut marks, data, dialect).is_none() {
+                if close_quote(&mut marks, data, dialect, |_| ()).is_none() {
                     return end;
                 }
             }
@@ -172,7 +171,14 @@ impl<'a> Splitter<'a> {
     /// The value that opens at `open`, and where its field ends.
     fn quoted(&mut self, open: usize, bytes: &mut Bytes<'_>, record: &mut Record) -> (Cell, usize) {
         let (data, dialect) = (self.data, self.dialect);
-        let Some(Inside { close, newlines, escaped }) = close_quote(&mut self.marks, data, dialect) else {
+        let next = self.marks.advance();
+        let inside = match data.get(next..).unwrap_or_default() {
+            [byte, rest @ ..] if Some(*byte) == dialect.quote && rest.first() != Some(byte) => {
+                Some((Cell::new(open + 1, next, Kind::Quoted), next, 0))
+            }
+            _ => self.prose(open, bytes),
+        };
+        let Some((cell, close, newlines)) = inside else {
             record.flaw = Some(Flaw::Unclosed);
             return (Cell::default(), data.len());
         };
@@ -184,25 +190,25 @@ impl<'a> Splitter<'a> {
         if !data[close + 1..end].iter().all(|&byte| dialect.is_padding(byte)) && record.flaw.is_none() {
             record.flaw = Some(Flaw::TextAfterQuote { spans_lines: newlines > 0 });
         }
-        if !escaped {
-            return (Cell::new(open + 1, close, Kind::Quoted), end);
-        }
-        (bytes.append(Kind::Quoted, |into| unescape(&data[open + 1..close], dialect, into)), end)
+        (cell, end)
     }
-}
 
-/// An escape is dropped before a quote or another escape. Before anything else it is part of the value.
-fn unescape(mut text: &[u8], dialect: Dialect, into: &mut Vec<u8>) {
-    let quote = dialect.quoting().0;
-    let escape = dialect.escape.unwrap_or(quote);
-    while let Some((before, [mark, next, rest @ ..])) = memchr::memchr2(quote, escape, text).map(|at| text.split_at(at))
-    {
-        into.extend_from_slice(before);
-        if *next != quote && *next != escape {
-            into.push(*mark);
-        }
-        into.push(*next);
-        text = rest;
+    /// A quoted value that holds separators or escapes: its cell, its closing quote, and its count of line breaks.
+    fn prose(&mut self, open: usize, bytes: &mut Bytes<'_>) -> Option<(Cell, usize, u64)> {
+        let (data, (quote, _)) = (self.data, self.dialect.quoting());
+        let mut marks = Marks::new(data, [quote, self.dialect.escape.unwrap_or(quote)], open + 1);
+        let (mut from, mut close) = (open + 1, None);
+        let unescaped = bytes.append(Kind::Quoted, |into| {
+            close = close_quote(&mut marks, data, self.dialect, |escape| {
+                into.extend_from_slice(&data[from..escape]);
+                from = escape + 1;
+            });
+            if let Some(close) = close.filter(|_| from > open + 1) {
+                into.extend_from_slice(&data[from..close]);
+            }
+        });
+        self.marks.jump(close.map_or(data.len(), |close| close + 1));
+        let cell = if from > open + 1 { unescaped } else { Cell::new(open + 1, close?, Kind::Quoted) };
+        Some((cell, close?, count(&data[open + 1..close?], self.dialect.newline)))
     }
-    into.extend_from_slice(text);
 }

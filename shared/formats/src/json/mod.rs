@@ -1,12 +1,16 @@
 //! JSON Lines, JSON arrays, and objects that follow one another. Numbers keep their digits as written.
 
+mod brackets;
 mod columns;
 mod record;
+mod template;
+mod value;
 
+use brackets::brackets;
 use landfall_domain::settings::Source;
-use record::{Parser, Problem};
+use record::Parser;
+use value::Problem;
 
-use crate::marks::Marks;
 use crate::segment::count;
 use crate::{Block, Broken, Result, rejected};
 
@@ -57,25 +61,6 @@ impl Framing {
     }
 }
 
-/// Each bracket outside strings, with the depth after it.
-fn brackets(data: &[u8]) -> impl Iterator<Item = (usize, isize)> {
-    let (mut marks, mut depth, mut in_string) = (Marks::new(data, *b"\"\\{}[]", 0), 0, false);
-    std::iter::from_fn(move || {
-        loop {
-            let at = marks.advance();
-            match data.get(at)? {
-                b'"' => in_string = !in_string,
-                b'\\' => marks.skip(at + 1),
-                _ if in_string => {}
-                bracket => {
-                    depth += if matches!(bracket, b'{' | b'[') { 1 } else { -1 };
-                    return Some((at, depth));
-                }
-            }
-        }
-    })
-}
-
 pub fn blocks(
     data: &[u8],
     framing: Framing,
@@ -93,6 +78,10 @@ pub fn blocks(
             (b']', Framing::Array) if !closed => (at, closed) = (at + 1, true),
             _ if closed => {
                 return rejected(format!("text follows the JSON array, on line {line}. Each record must be an object"));
+            }
+            _ if let Some((end, newlines)) = parser.like_the_last(at, framing == Framing::Lines) => {
+                parser.accept(at, end, line);
+                (at, line) = (end, line + newlines);
             }
             (_, Framing::Lines) => at = read_line(&mut parser, at, line)?,
             _ => {
@@ -151,7 +140,7 @@ fn read_element(parser: &mut Parser<'_>, start: usize, line: u64) -> Result<usiz
             parser.accept(start, end, line);
             return Ok(end);
         }
-        Err(Problem::Syntax(at)) if at == start => match record::skip_value(data, start) {
+        Err(Problem::Syntax(at)) if at == start => match value::skip_value(data, start) {
             Ok(end) => {
                 let (reason, record) =
                     ("the value is not a JSON object".into(), String::from_utf8_lossy(&data[start..end]).into());

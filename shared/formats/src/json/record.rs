@@ -2,27 +2,30 @@
 
 use landfall_domain::limits;
 use landfall_domain::settings::Source;
-use wide::u8x32;
 
-use super::brackets;
 use super::columns::{Columns, ROOT};
+use super::template::{Slot, Template};
+use super::value::{Problem, string, too_deep, value};
 use crate::block::Bytes;
+use crate::segment::count;
 use crate::{Block, Broken, Cell, Kind};
-
-pub enum Problem {
-    /// The JSON goes wrong at this byte.
-    Syntax(usize),
-    Limit(String),
-}
 
 pub struct Parser<'a> {
     columns: Columns<'a>,
     block: Block<'a>,
+    /// The values of the record that is being parsed.
+    slots: Vec<Slot>,
+    template: Template<'a>,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(data: &'a [u8], source: &'a Source) -> Self {
-        Self { columns: Columns::new(source), block: Self::empty_block(data) }
+        Self {
+            columns: Columns::new(source),
+            block: Self::empty_block(data),
+            slots: Vec::new(),
+            template: Template::default(),
+        }
     }
 
     fn empty_block(data: &'a [u8]) -> Block<'a> {
@@ -62,7 +65,51 @@ impl<'a> Parser<'a> {
         if self.data()[start] != b'{' {
             return Err(Problem::Syntax(start));
         }
-        self.members(&self.data()[..limit], start + 1, ROOT, 1)
+        self.slots.clear();
+        let end = self.members(&self.data()[..limit], start + 1, ROOT, 1)?;
+        self.template.offer(self.block.bytes.data, start, end, &self.slots);
+        Ok(end)
+    }
+
+    /// Parses the object at `start` if only its values differ from an earlier one's, and returns where it ends and how
+    /// many line breaks it holds. With `alone`, it must fill its line.
+    #[inline]
+    pub fn like_the_last(&mut self, start: usize, alone: bool) -> Option<(usize, u64)> {
+        self.template.close.as_ref()?;
+        let data = self.data();
+        let is_alone = |&(end, newlines): &(usize, u64)| {
+            newlines == 0 && matches!(data[end..], [] | [b'\n', ..] | [b'\r', b'\n', ..])
+        };
+        let found =
+            Self::follow(&self.template, start, &mut self.columns, self.block.lines.len(), &mut self.block.bytes);
+        let found = found.filter(|found| !alone || is_alone(found));
+        self.template.tried(found.is_some());
+        if found.is_none() {
+            self.columns.drop_row(self.block.rows());
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn follow(
+        template: &Template<'_>,
+        mut at: usize,
+        columns: &mut Columns<'_>,
+        row: usize,
+        bytes: &mut Bytes<'_>,
+    ) -> Option<(usize, u64)> {
+        let (data, mut newlines) = (bytes.data, template.newlines);
+        for (before, Slot { node, depth, .. }) in &template.members {
+            at = before.skip(data, at)?;
+            let start = at;
+            let cell = value(bytes, data, &mut at, *depth).ok()?;
+            if cell.kind() == Kind::Nested {
+                (data[start] == b'[' || columns.nodes[*node].is_whole).then_some(())?;
+                newlines += count(&data[start..at], b'\n');
+            }
+            columns.set(*node, row, cell).ok()?;
+        }
+        Some((template.close.as_ref()?.skip(data, at)?, newlines))
     }
 
     fn members(&mut self, data: &[u8], start: usize, parent: usize, depth: usize) -> Result<usize, Problem> {
@@ -90,7 +137,9 @@ impl<'a> Parser<'a> {
             if data.get(at) == Some(&b'{') && !self.columns.nodes[node].is_whole {
                 at = self.members(data, at + 1, node, depth + 1)?;
             } else {
-                let cell = self.value(data, &mut at, depth)?;
+                let start = at;
+                let cell = value(&mut self.block.bytes, data, &mut at, depth)?;
+                self.slots.push(Slot { node, depth, start, end: at });
                 self.columns.set(node, row, cell).map_err(Problem::Limit)?;
             }
             at = skip_space(data, at);
@@ -114,7 +163,7 @@ impl<'a> Parser<'a> {
         if data.get(start) != Some(&b'"') {
             return Err(Problem::Syntax(start));
         }
-        let (cell, bytes) = (self.string(data, at)?, &self.block.bytes);
+        let (cell, bytes) = (string(&mut self.block.bytes, data, at)?, &self.block.bytes);
         let text = || String::from_utf8_lossy(bytes.get(cell)).into_owned();
         let node = self.columns.member(parent, &data[start..*at], text).map_err(Problem::Limit)?;
         match previous {
@@ -123,69 +172,6 @@ impl<'a> Parser<'a> {
         }
         Ok(node)
     }
-
-    #[inline]
-    fn value(&mut self, data: &[u8], at: &mut usize, depth: usize) -> Result<Cell, Problem> {
-        let (start, rest) = (*at, &data[*at..]);
-        let (length, kind) = match rest {
-            [b'"', ..] => return self.string(data, at),
-            [b'-' | b'0'..=b'9', ..] if let Some(length) = number_length(rest) => (length, Kind::Native),
-            [b't', b'r', b'u', b'e', ..] => (4, Kind::Native),
-            [b'f', b'a', b'l', b's', b'e', ..] => (5, Kind::Native),
-            [b'n', b'u', b'l', b'l', ..] => {
-                *at += 4;
-                return Ok(Cell::new(start, start, Kind::Native));
-            }
-            [b'[' | b'{', ..] => {
-                let too_far = brackets(rest)
-                    .take_while(|&(_, inner)| inner > 0)
-                    .any(|(_, inner)| depth + inner as usize > limits::JSON_DEPTH);
-                if too_far {
-                    return Err(too_deep());
-                }
-                (skip_value(data, start)? - start, Kind::Nested)
-            }
-            // Python writes these, though JSON has no such numbers.
-            _ => match [&b"NaN"[..], b"Infinity", b"-Infinity"].iter().find(|word| rest.starts_with(word)) {
-                Some(word) => (word.len(), Kind::Native),
-                None => return Err(Problem::Syntax(start)),
-            },
-        };
-        *at += length;
-        Ok(Cell::new(start, *at, kind))
-    }
-
-    #[inline(always)]
-    fn string(&mut self, data: &[u8], at: &mut usize) -> Result<Cell, Problem> {
-        let open = *at;
-        // The segment goes on past the record, which lets a short string be searched in one step.
-        let end = end_of_plain_text(self.data(), open + 1);
-        if data.get(end) == Some(&b'"') {
-            *at = end + 1;
-            return Ok(Cell::new(open + 1, end, Kind::String));
-        }
-        self.escaped_string(data, at, end)
-    }
-
-    /// Reads the string at `at`, which stops being plain at `end`.
-    #[cold]
-    fn escaped_string(&mut self, data: &[u8], at: &mut usize, end: usize) -> Result<Cell, Problem> {
-        let open = *at;
-        let mut strings = serde_json::Deserializer::from_slice(&data[open..]).into_iter::<String>();
-        let text = strings.next().and_then(Result::ok).ok_or(Problem::Syntax(end))?;
-        *at = open + strings.byte_offset();
-        Ok(self.block.bytes.append(Kind::String, |into| into.extend(text.as_bytes())))
-    }
-}
-
-fn too_deep() -> Problem {
-    Problem::Limit(format!("the JSON is nested more than {} deep, which is the limit", limits::JSON_DEPTH))
-}
-
-/// Checks the value at `start`, and returns where it ends.
-pub fn skip_value(data: &[u8], start: usize) -> Result<usize, Problem> {
-    let mut values = serde_json::Deserializer::from_slice(&data[start..]).into_iter::<serde::de::IgnoredAny>();
-    values.next().and_then(Result::ok).map(|_| start + values.byte_offset()).ok_or(Problem::Syntax(start))
 }
 
 #[inline]
@@ -205,34 +191,4 @@ fn starts_with(data: &[u8], key: &[u8]) -> bool {
         ..8 => (data.first_chunk::<4>(), data.last_chunk::<4>()) == (key.first_chunk(), key.last_chunk()),
         _ => (data.first_chunk::<8>(), data.last_chunk::<8>()) == (key.first_chunk(), key.last_chunk()),
     }
-}
-
-#[inline]
-fn end_of_plain_text(data: &[u8], from: usize) -> usize {
-    if let Some(&chunk) = data[from..].first_chunk() {
-        let chunk = u8x32::from_array(chunk);
-        let [quotes, backslashes, newlines] = b"\"\\\n".map(|byte| chunk.simd_eq(u8x32::splat(byte)));
-        let found = (quotes | backslashes | newlines).to_bitmask();
-        if found != 0 {
-            return from + found.trailing_zeros() as usize;
-        }
-    }
-    memchr::memchr3(b'"', b'\\', b'\n', &data[from..]).map_or(data.len(), |at| from + at)
-}
-
-/// The length of the number that starts the text, by JSON's grammar.
-#[inline(always)]
-fn number_length(text: &[u8]) -> Option<usize> {
-    let digits = |from: usize| {
-        Some(from + text[from..].iter().take_while(|byte| byte.is_ascii_digit()).count()).filter(|&end| end > from)
-    };
-    let sign = usize::from(text[0] == b'-');
-    let mut end = digits(sign).filter(|&end| text[sign] != b'0' || end == sign + 1)?;
-    if text.get(end) == Some(&b'.') {
-        end = digits(end + 1)?;
-    }
-    if matches!(text.get(end), Some(b'e' | b'E')) {
-        end = digits(end + 1 + usize::from(matches!(text.get(end + 1), Some(b'+' | b'-'))))?;
-    }
-    Some(end)
 }

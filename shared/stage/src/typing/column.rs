@@ -12,7 +12,7 @@ use arrow::datatypes::{
 };
 use landfall_domain::ColumnType;
 use landfall_formats::{Block, Cells, Kind, Result, text_array};
-use landfall_table::arrow_type;
+use landfall_table::{arrow_type, keyed_text_type};
 
 use super::reading::is_same;
 use super::{Convention, Reading};
@@ -38,6 +38,16 @@ struct Converter<'a> {
     nulls: Vec<u32>,
     misfits: Vec<u32>,
     relied: bool,
+    last_unusual: Option<((&'a [u8], Kind), Meaning)>,
+}
+
+/// A cell's value if it has one, and whether that was a matter of convention. `None` for NULL.
+type Meaning = Option<(Option<Value>, bool)>;
+
+/// What `work` gives for `key`, which is kept for the next call. A column's odd values mostly repeat.
+pub fn recall<K: PartialEq, V: Copy>(last: &mut Option<(K, V)>, key: K, work: impl FnOnce() -> V) -> V {
+    last.take_if(|(known, _)| *known != key);
+    last.get_or_insert_with(|| (key, work())).1
 }
 
 pub fn convert(block: &mut Block<'_>, column: usize, reading: Reading, spelling: &Spelling) -> Result<Typed> {
@@ -46,8 +56,16 @@ pub fn convert(block: &mut Block<'_>, column: usize, reading: Reading, spelling:
     }
     let semicolons = block.semicolons;
     let cells = block.cells(column)?;
-    let mut converter =
-        Converter { cells, reading, spelling, semicolons, nulls: Vec::new(), misfits: Vec::new(), relied: false };
+    let mut converter = Converter {
+        cells,
+        reading,
+        spelling,
+        semicolons,
+        nulls: Vec::new(),
+        misfits: Vec::new(),
+        relied: false,
+        last_unusual: None,
+    };
     let array = match reading.kind {
         None => converter.untyped()?,
         Some(ColumnType::Text) => Arc::new(text_array(cells, spelling.null_words.as_deref().unwrap_or_default())?),
@@ -72,6 +90,7 @@ fn already_typed(typed: &ArrayRef, reading: Reading, spelling: &Spelling) -> Opt
             return (typed.logical_null_count() == typed.len()).then(|| Arc::new(NullArray::new(typed.len())) as _);
         }
         _ if spelling.null_words.is_some() || reading.kind == Some(ColumnType::Json) => false,
+        (own, DataType::Utf8) if *own == keyed_text_type() => return Some(typed.clone()),
         (own, Int64 | Decimal128(..)) if own.is_integer() => true,
         (Decimal128(_, own), Decimal128(_, scale)) => own <= scale,
         (Decimal128(_, 0), Int64) => true,
@@ -95,6 +114,7 @@ fn already_typed(typed: &ArrayRef, reading: Reading, spelling: &Spelling) -> Opt
         _ => cast_with_options(typed, &wanted, &strict).ok()?,
     };
     let fits = match wanted {
+        Int64 if reading.digits > 19 => true,
         Int64 => within::<Int64Type>(&array, POWERS[usize::from(reading.digits)]),
         Decimal128(_, scale) => within::<Decimal128Type>(&array, POWERS[usize::from(reading.digits) + scale as usize]),
         _ => true,
@@ -104,10 +124,9 @@ fn already_typed(typed: &ArrayRef, reading: Reading, spelling: &Spelling) -> Opt
 
 fn within<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &ArrayRef, limit: i128) -> bool {
     let array = array.as_primitive::<T>();
-    [arrow::compute::min(array), arrow::compute::max(array)]
-        .into_iter()
-        .flatten()
-        .all(|end| end.into().unsigned_abs() < limit as u128)
+    // What lies under a NULL can only send the column the careful way.
+    let largest = array.values().iter().fold(0, |largest, &value| largest.max(value.into().unsigned_abs()));
+    largest < limit as u128
 }
 
 impl Converter<'_> {
@@ -134,15 +153,15 @@ impl Converter<'_> {
     #[inline(never)]
     fn unusual<T>(&mut self, row: usize, fit: &dyn Fn(Value) -> Option<T>) -> Option<T> {
         let cell = self.cells.get(row);
-        let value = self.spelling.content(cell).and_then(|text| {
-            let both = self.spelling.read(
-                text,
-                cell.1,
-                self.reading.family().unwrap_or(Family::Text),
-                self.reading.is_declared(),
-            );
-            self.relied |= !is_same(both[0], both[1]);
-            let value = self.reading.choose(both, text, self.semicolons).and_then(fit);
+        let (spelling, reading, semicolons) = (self.spelling, self.reading, self.semicolons);
+        let meaning = recall(&mut self.last_unusual, cell, || {
+            let text = spelling.content(cell)?;
+            let both = spelling.read(text, cell.1, reading.family().unwrap_or(Family::Text), reading.is_declared());
+            Some((reading.choose(both, text, semicolons), !is_same(both[0], both[1])))
+        });
+        let value = meaning.and_then(|(value, relied)| {
+            self.relied |= relied;
+            let value = value.and_then(fit);
             self.misfits.extend(value.is_none().then_some(row as u32));
             value
         });
@@ -208,7 +227,18 @@ impl Converter<'_> {
     }
 
     fn booleans(&mut self) -> ArrayRef {
-        let usual = |from: &[u8], length, _| read_boolean(&from[..length], false);
+        // Truths come in no order that a branch could foresee.
+        let usual = |from: &[u8], length: usize, _| {
+            let word = from
+                .first_chunk()
+                .map_or(0, |word| u64::from_le_bytes(*word) & !u64::MAX.unbounded_shl(8 * length as u32));
+            let spelt = [*b"false\0\0\0", *b"true\0\0\0\0"][usize::from(length == 4)];
+            if (word == u64::from_le_bytes(spelt)) & (length < 6) {
+                Some(length == 4)
+            } else {
+                read_boolean(&from[..length], false)
+            }
+        };
         let values = self.each(usual, |value| if let Value::Boolean(truth) = value { Some(truth) } else { None });
         Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(values.len(), |row| values[row]), self.null_buffer()))
     }

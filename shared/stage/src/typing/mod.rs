@@ -8,6 +8,6 @@ mod column;
 mod profile;
 mod reading;
 
-pub use column::{Typed, convert};
+pub use column::{Typed, convert, recall};
 pub use profile::Profile;
 pub use reading::{Basis, Convention, Reading};

@@ -3,12 +3,15 @@
 //! The parquet crate frames the pages, writes the footer, and encodes every other type. Its own encoders for these two
 //! work a value at a time, and took more of a load's time than parsing did.
 
+mod dictionary;
 mod integers;
 mod packing;
 mod text;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder};
-use arrow::datatypes::DataType;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, Int32DictionaryArray};
+use arrow::datatypes::{DataType, Int32Type};
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
@@ -18,6 +21,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
+use self::dictionary::FEW_ENTRIES;
 use self::integers::Integers;
 use self::text::Text;
 
@@ -35,6 +39,8 @@ pub struct Chunk {
     values: Values,
     /// Which rows of the open page are not NULL.
     valid: BooleanBufferBuilder,
+    /// All the column's rows so far, while they are keys into one large dictionary that the chunk could take over.
+    keyed: Vec<Int32DictionaryArray>,
     pages: Pages,
     rows: usize,
     nulls: usize,
@@ -64,6 +70,7 @@ impl Chunk {
             descriptor,
             values,
             valid: BooleanBufferBuilder::new(0),
+            keyed: Vec::new(),
             pages: Pages::default(),
             rows: 0,
             nulls: 0,
@@ -71,12 +78,36 @@ impl Chunk {
     }
 
     pub fn bytes(&self) -> usize {
-        self.pages.done.iter().map(CompressedPage::compressed_size).sum()
+        self.pages.done.iter().map(CompressedPage::compressed_size).sum::<usize>()
+            + self.keyed.iter().map(|keyed| 2 * keyed.len()).sum::<usize>()
     }
 
+    /// Text may come as keys into a dictionary that holds no NULL.
     pub fn push(&mut self, array: &ArrayRef) -> Result<()> {
+        if let Some(keyed) = array.as_dictionary_opt::<Int32Type>()
+            && self.rows == 0
+            && keyed.values().len() > FEW_ENTRIES
+            && self.keyed.first().is_none_or(|first| first.values().to_data().ptr_eq(&keyed.values().to_data()))
+        {
+            self.keyed.push(keyed.clone());
+            return Ok(());
+        }
+        self.encode_keyed()?;
+        self.encode(array.clone())
+    }
+
+    fn encode_keyed(&mut self) -> Result<()> {
+        std::mem::take(&mut self.keyed).into_iter().try_for_each(|keyed| self.encode(Arc::new(keyed)))
+    }
+
+    fn encode(&mut self, mut array: ArrayRef) -> Result<()> {
+        if let (Values::Text(text), Some(keyed)) = (&self.values, array.as_dictionary_opt::<Int32Type>())
+            && !text.takes_keys(keyed)
+        {
+            array = arrow::compute::take(keyed.values(), keyed.keys(), None)?;
+        }
         if let Values::Text(text) = &mut self.values
-            && text.outgrows_dictionary(array.as_string())
+            && array.as_string_opt().is_some_and(|next| text.outgrows_dictionary(next))
         {
             self.close_page()?;
             if let Values::Text(text) = &mut self.values {
@@ -87,14 +118,17 @@ impl Chunk {
         match array.nulls().filter(|nulls| nulls.null_count() > 0) {
             Some(nulls) => {
                 self.valid.append_buffer(nulls.inner());
-                values = arrow::compute::filter(array, &nulls.inner().clone().into())?;
+                values = arrow::compute::filter(&array, &nulls.inner().clone().into())?;
             }
             None => self.valid.append_n(array.len(), true),
         }
         (self.rows, self.nulls) = (self.rows + array.len(), self.nulls + array.null_count());
         let bytes = match &mut self.values {
             Values::Integers(integers) => integers.push(&values),
-            Values::Text(text) => text.push(values.as_string()),
+            Values::Text(text) => match values.as_dictionary_opt() {
+                Some(keyed) => text.push_keys(keyed),
+                None => text.push(values.as_string()),
+            },
         };
         if self.valid.len() >= PAGE_ROWS || bytes >= PAGE_BYTES { self.close_page() } else { Ok(()) }
     }
@@ -125,6 +159,10 @@ impl Chunk {
 
     /// The chunk's bytes, and what the footer says of them.
     pub fn finish(mut self) -> Result<(Bytes, ColumnCloseResult)> {
+        if let (Values::Text(text), [_, ..]) = (&mut self.values, &self.keyed[..]) {
+            text.take_over(&self.keyed)?;
+        }
+        self.encode_keyed()?;
         self.close_page()?;
         let (statistics, entries) = match &self.values {
             Values::Integers(integers) => (integers.statistics(self.nulls as u64), None),
@@ -195,8 +233,6 @@ impl Pages {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use arrow::array::{Date32Array, Decimal128Array, Float64Array, Int64Array, RecordBatch, StringArray};
     use arrow::compute::{concat_batches, max, max_string, min, min_string};
     use arrow::datatypes::Int64Type;
@@ -230,13 +266,27 @@ mod tests {
 
     #[test]
     fn the_parquet_crate_reads_back_what_was_written_within_its_bounds() {
-        for seed in 0..40 {
+        for seed in 0..60 {
             let mut dice = fastrand::Rng::with_seed(seed);
             let batches: Vec<RecordBatch> = (0..dice.usize(1..12)).map(|_| random_batch(&mut dice)).collect();
             let schema = batches[0].schema();
             let mut writer = PartWriter::new(&schema, &[]);
-            batches.iter().for_each(|batch| writer.push(batch, &RoaringBitmap::new()).unwrap());
-            let (part, wanted) = (writer.finish().unwrap().unwrap(), concat_batches(&schema, &batches).unwrap());
+            let wanted = concat_batches(&schema, &batches).unwrap();
+            let keyed = |text: &ArrayRef| arrow::compute::cast(text, &crate::keyed_text_type()).unwrap();
+            // One dictionary for all the batches, which also has values that none of them uses.
+            let spare = random_batch(&mut dice).column(1).clone();
+            let shared = keyed(&arrow::compute::concat(&[wanted.column(1), &spare]).unwrap());
+            for batch in &batches {
+                let mut columns = batch.columns().to_vec();
+                match if seed % 3 == 2 { dice.u64(0..3) } else { seed % 3 } {
+                    0 => {}
+                    1 => columns[1] = shared.slice(writer.rows() as usize, batch.num_rows()),
+                    _ => columns[1] = keyed(&columns[1]),
+                }
+                let batch = RecordBatch::try_from_iter(schema.fields().iter().map(|field| field.name()).zip(columns));
+                writer.push(&batch.unwrap(), &RoaringBitmap::new()).unwrap();
+            }
+            let part = writer.finish().unwrap().unwrap();
             let read =
                 ParquetRecordBatchReaderBuilder::try_new(part.content).unwrap().build().unwrap().map(Result::unwrap);
             assert!(concat_batches(&schema, &read.collect::<Vec<_>>()).unwrap() == wanted, "seed {seed}");

@@ -1,12 +1,13 @@
 //! Text: as indices into a dictionary while it has few values, and otherwise as lengths followed by bytes.
 
-use arrow::array::{Array, StringArray};
-use hashbrown::{HashSet, HashTable};
+use arrow::array::{Array, AsArray, BooleanArray, Int32DictionaryArray, StringArray};
+use arrow::error::ArrowError;
+use hashbrown::HashSet;
 use parquet::basic::Encoding;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::{Statistics, ValueStatistics};
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::dictionary::{Dictionary, FEW_ENTRIES, prefix};
 use super::packing;
 
 const DICTIONARY_ENTRIES: usize = 8 << 10;
@@ -21,6 +22,8 @@ const BOUND_BYTES: usize = 64;
 pub struct Text {
     dictionary: Dictionary,
     is_plain: bool,
+    /// The index for each key, if the dictionary was taken over from the batches.
+    renumbered: Vec<u32>,
     /// The open page, while there is a dictionary.
     indices: Vec<u32>,
     /// The open page, once there is none.
@@ -31,51 +34,11 @@ pub struct Text {
     range: Option<(String, String)>,
 }
 
-#[derive(Default)]
-struct Dictionary {
-    /// Each entry's fingerprint and index.
-    table: HashTable<(u64, u32)>,
-    entries: Vec<String>,
-    bytes: usize,
-}
-
-/// A value's first 16 bytes, with zeros after its end. `from` may run on past the value.
-#[inline(always)]
-fn prefix(from: &[u8], length: usize) -> u128 {
-    match from.first_chunk() {
-        Some(bytes) => u128::from_be_bytes(*bytes) & !u128::MAX.unbounded_shr(8 * length.min(16) as u32),
-        None => u128::from_be_bytes(std::array::from_fn(|n| if n < length { from[n] } else { 0 })),
-    }
-}
-
 /// Each value's bytes to the end of the array's, and its length.
 #[inline(always)]
 fn padded(array: &StringArray) -> impl Iterator<Item = (&[u8], usize)> {
     let data = array.value_data();
     array.value_offsets().array_windows().map(move |&[start, end]| (&data[start as usize..], (end - start) as usize))
-}
-
-impl Dictionary {
-    #[inline(always)]
-    fn index(&mut self, array: &StringArray, row: usize, from: &[u8], length: usize) -> u32 {
-        // A short value is its own fingerprint, and needs no comparing.
-        let is_short = length < 8;
-        let fingerprint =
-            if is_short { (prefix(from, length) >> 64) as u64 | length as u64 } else { xxh3_64(&from[..length]) | 8 };
-        let hash =
-            |fingerprint: u64| (fingerprint ^ fingerprint >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
-        let is_it = |&(other, index): &(u64, u32)| {
-            other == fingerprint && (is_short || self.entries[index as usize].as_bytes() == &from[..length])
-        };
-        if let Some(&(_, index)) = self.table.find(hash(fingerprint), is_it) {
-            return index;
-        }
-        let index = self.entries.len() as u32;
-        self.table.insert_unique(hash(fingerprint), (fingerprint, index), |(other, _)| hash(*other));
-        self.entries.push(array.value(row).to_owned());
-        self.bytes += length;
-        index
-    }
 }
 
 impl Text {
@@ -85,8 +48,58 @@ impl Text {
             let sample: Vec<&str> = next.iter().flatten().take(SAMPLE).collect();
             sample.iter().collect::<HashSet<_>>().len() > sample.len() / 4 + 8
         };
-        let is_full = self.dictionary.entries.len() > DICTIONARY_ENTRIES || self.dictionary.bytes > DICTIONARY_BYTES;
-        !self.is_plain && (is_full || (self.seen.0 == 0 && mostly_differ()))
+        !self.is_plain && (self.is_full() || (self.seen.0 == 0 && mostly_differ()))
+    }
+
+    fn is_full(&self) -> bool {
+        self.dictionary.len() > DICTIONARY_ENTRIES || self.dictionary.page.len() > DICTIONARY_BYTES
+    }
+
+    /// Makes the dictionary of those entries that the arrays use. They share one, and are all the column's rows.
+    pub fn take_over(&mut self, arrays: &[Int32DictionaryArray]) -> Result<(), ArrowError> {
+        let mut is_used = vec![false; arrays[0].values().len()];
+        for keys in arrays.iter().map(Int32DictionaryArray::keys) {
+            match keys.null_count() {
+                0 => keys.values().iter().for_each(|&key| is_used[key as usize] = true),
+                _ => keys.iter().flatten().for_each(|key| is_used[key as usize] = true),
+            }
+        }
+        let next = |count: &mut u32, &is_used: &bool| Some(std::mem::replace(count, *count + u32::from(is_used)));
+        self.renumbered = is_used.iter().scan(0, next).collect();
+        let used = arrow::compute::filter(arrays[0].values(), &BooleanArray::from(is_used))?;
+        padded(used.as_string()).for_each(|(from, length)| self.dictionary.append(&from[..length]));
+        self.seen = (used.len(), self.dictionary.page.len() - 4 * used.len());
+        if !used.is_empty() {
+            self.widen_to(used.as_string());
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::push_keys`] can take the array. If not, it must be spelt out.
+    pub fn takes_keys(&self, array: &Int32DictionaryArray) -> bool {
+        !self.renumbered.is_empty() || (array.values().len() <= FEW_ENTRIES && !self.is_plain && !self.is_full())
+    }
+
+    /// As [`Self::push`].
+    pub fn push_keys(&mut self, array: &Int32DictionaryArray) -> usize {
+        let (keys, values) = (array.keys().values(), array.values().as_string::<i32>());
+        let mut looked_up = [0; FEW_ENTRIES];
+        if self.renumbered.is_empty() {
+            let mut is_used = [false; FEW_ENTRIES];
+            match values.len() {
+                1 => is_used[0] = !keys.is_empty(),
+                _ => keys.iter().for_each(|&key| is_used[key as usize] = true),
+            }
+            for (key, (from, length)) in padded(values).enumerate().filter(|(key, _)| is_used[*key]) {
+                looked_up[key] = self.dictionary.index(from, length);
+                self.seen = (self.seen.0 + 1, self.seen.1 + length);
+            }
+        }
+        match if self.renumbered.is_empty() { &looked_up[..values.len()] } else { &self.renumbered } {
+            &[only] => self.indices.resize(self.indices.len() + keys.len(), only),
+            indices => self.indices.extend(keys.iter().map(|&key| indices[key as usize])),
+        }
+        0
     }
 
     /// The open page must be empty.
@@ -103,25 +116,12 @@ impl Text {
         let ends = array.value_offsets();
         let bytes = &array.value_data()[ends[0] as usize..ends[array.len()] as usize];
         self.seen = (self.seen.0 + array.len(), self.seen.1 + bytes.len());
-        let lengths = ends.array_windows().map(|[start, end]| end - start);
-        match padded(array).next() {
-            None => {}
-            Some(_) if self.is_plain => {
-                self.lengths.extend(lengths.map(i64::from));
-                self.bytes.extend_from_slice(bytes);
-                self.widen_to(array);
-            }
-            // One value throughout, as in the lineage columns.
-            Some((first, length))
-                if bytes[length..] == bytes[..bytes.len() - length]
-                    && lengths.clone().fold(true, |same, other| same & (other as usize == length)) =>
-            {
-                let index = self.dictionary.index(array, 0, first, length);
-                self.indices.resize(self.indices.len() + array.len(), index);
-            }
-            Some(_) => self.indices.extend(
-                padded(array).enumerate().map(|(row, (from, length))| self.dictionary.index(array, row, from, length)),
-            ),
+        if !self.is_plain {
+            self.indices.extend(padded(array).map(|(from, length)| self.dictionary.index(from, length)));
+        } else if !array.is_empty() {
+            self.lengths.extend(ends.array_windows().map(|[start, end]| i64::from(end - start)));
+            self.bytes.extend_from_slice(bytes);
+            self.widen_to(array);
         }
         self.bytes.len()
     }
@@ -161,29 +161,20 @@ impl Text {
             out.append(&mut self.bytes);
             return Encoding::DELTA_LENGTH_BYTE_ARRAY;
         }
-        packing::indices(&self.indices, self.dictionary.entries.len(), out);
+        packing::indices(&self.indices, self.dictionary.len(), out);
         self.indices.clear();
         Encoding::RLE_DICTIONARY
     }
 
     /// Writes the dictionary's page, if any page uses it, and returns its count of entries.
     pub fn dictionary(&self, out: &mut Vec<u8>) -> Option<u32> {
-        for entry in &self.dictionary.entries {
-            out.extend((entry.len() as u32).to_le_bytes());
-            out.extend(entry.as_bytes());
-        }
-        Some(self.dictionary.entries.len() as u32).filter(|&entries| entries > 0)
+        out.extend_from_slice(&self.dictionary.page);
+        Some(self.dictionary.len() as u32).filter(|&entries| entries > 0)
     }
 
     /// Long bounds are cut short, outwards.
     pub fn statistics(&self, nulls: u64) -> Statistics {
-        let all = || {
-            self.dictionary
-                .entries
-                .iter()
-                .chain(self.range.iter().flat_map(|(min, max)| [min, max]))
-                .map(String::as_str)
-        };
+        let all = || self.dictionary.indexed().chain(self.range.iter().flat_map(|(min, max)| [&min[..], max]));
         let (min, max) = (all().min(), all().max());
         let lower = min.map(|min| &min[..min.floor_char_boundary(BOUND_BYTES)]);
         let upper = max.map(|max| {
