@@ -384,7 +384,10 @@ Resources:
               Resource: !Sub ${TablesBucket.Arn}/staged/*
             - Effect: Allow
               Action: [s3:GetObject, s3:PutObject, s3:AbortMultipartUpload]
-              Resource: [!Sub "${TablesBucket.Arn}/integration/*", !Sub "${TablesBucket.Arn}/history/*"]
+              Resource:
+                - !Sub ${TablesBucket.Arn}/integration/*
+                - !Sub ${TablesBucket.Arn}/history/*
+                - !Sub ${TablesBucket.Arn}/work/merges/*
 
   Present:
     Type: AWS::Serverless::Function

@@ -168,6 +168,29 @@ def test_a_large_copy_resumes_in_new_processes_with_the_true_hash(lake):
     assert lake.s3.get_object(Bucket=f"{lake.name}-raw", Key=copy["Key"])["Body"].read() == text.encode()
 
 
+def test_a_rebuild_goes_on_from_its_cursor_and_readers_keep_the_old_table(lake):
+    lake.configure(KEYED)
+    for n in range(4):
+        lake.ingest(lake.land(f"t/{n}.csv", f"id,v,c{n}\n0,{n},\n{n + 1},{n},\n"))
+        lake.drive_all()
+    batch, rows = "SELECT batch_id FROM ledger.batches", "SELECT id, v FROM integration.t ORDER BY id"
+    before = lake.rows(rows)
+    # Files of different columns share no part, so each is a round of its own.
+    lake.configure("sources:\n  t: {primary_key: id, skip_when: id = '4'}\n", LANDFALL_WORK_SECONDS="0")
+    lake.env["LANDFALL_ROUND_ROWS"] = "1"
+    lake.functions.running.clear()
+    work = {"next": "stage", "source": "t"}
+    while work["next"] == "stage":
+        work = lake.invoke("stage", work)
+    seen = []
+    while work["next"] == "integrate":
+        with Function([BIN / "integrate"], lake.env, lake.folder / "merge.log") as integrate:
+            work = integrate.invoke(work)
+        seen.append(lake.rows(rows))
+    assert seen == [before] * 3 + [before[:-1]] * 2
+    assert len(lake.rows(f"{batch} WHERE state = 'integrated'")) == 4
+
+
 def test_dropped_connections_and_lost_replies_change_nothing(lake):
     with proxy(lake.aws.port) as network:
         lake.configure(KEYED, AWS_ENDPOINT_URL=network.url)

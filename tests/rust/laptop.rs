@@ -6,7 +6,7 @@ use std::path::Path;
 use fastrand::Rng;
 use landfall_domain::{Digest, ErrorKind, Project, Result};
 use landfall_ingest::Settle;
-use landfall_pipeline::{load_source, take_in};
+use landfall_pipeline::{load, take_in};
 use landfall_store::{Lake, Version};
 
 use crate::faults::{Weather, World};
@@ -14,8 +14,8 @@ use crate::observe::{check_tables, ensure};
 use crate::uploads::{SOURCE, STRATEGIES, Setup, Upload, random_uploads};
 
 fn run(lake: &Lake, project: &Project, landing: &Path) -> Result<()> {
-    take_in(lake, project, landing, Settle::default(), &())?;
-    load_source(lake, project, SOURCE, &()).failure.map_or(Ok(()), Err)
+    let intake = take_in(lake, project, landing, Settle::default(), &())?;
+    load(lake, project, &intake.staged, &()).remove(0).failure.map_or(Ok(()), Err)
 }
 
 /// The ledger's batches as uploads, in the order of their rank.

@@ -130,6 +130,7 @@ fn simulate(seed: u64, broken: Option<Broken>) -> Result<Tally, String> {
         models: Models::compile(&projects[0]).unwrap(),
         split: (dice.u8(..6) == 0).then_some(Split { piece_bytes: 40, whole_bytes: u64::MAX }),
         pieces: 0.into(),
+        round_rows: (dice.u8(..3) == 0).then(|| dice.u64(1..6)),
         setups,
         projects,
         acknowledged: Mutex::default(),

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use landfall_audit::{Fate, set_retracted, trace};
 use landfall_domain::Result;
 use landfall_domain::settings::Strategy;
-use landfall_pipeline::load_source;
+use landfall_pipeline::load;
 use landfall_store::Lake;
 
 use crate::fold::Rows;
@@ -40,7 +40,7 @@ fn follows_the_fold(setup: Setup, dice: &mut Rng) -> Result<()> {
             _ => {}
         }
         if step + 1 == count || dice.usize(..run_size) == 0 {
-            load_source(&lake, &project, SOURCE, &()).failure.map_or(Ok(()), Err)?;
+            load(&lake, &project, &[], &()).remove(0).failure.map_or(Ok(()), Err)?;
             ensure(lake.pending_ids(SOURCE)?.is_empty(), || "a run left batches pending".into())?;
             let uploads: Vec<_> = sent.iter().map(|&at| &bucket.uploads[at]).collect();
             let current = check_tables(&lake, setup, &uploads, &retracted)?;

@@ -39,6 +39,8 @@ pub struct Crew {
     /// Set if files are staged in pieces.
     pub split: Option<Split>,
     pub pieces: AtomicUsize,
+    /// Set if merges take rounds of so many rows, and every call to integrate and upkeep is past its deadline.
+    pub round_rows: Option<u64>,
     /// The batches whose events were acknowledged.
     pub acknowledged: Mutex<Vec<Receipt>>,
     /// The retractions and restores that were confirmed to their users.
@@ -83,13 +85,25 @@ impl Crew {
                 self.sweep(lake)
             }
             Task::Replay => prepare_replay(lake, &project, &()).and_then(|_| self.sweep(lake)),
-            Task::Upkeep => landfall_pipeline::tidy(lake, &project, cutoff).map(drop),
+            Task::Upkeep => {
+                let mut after = None;
+                loop {
+                    after = landfall_pipeline::tidy(lake, &project, cutoff, after.as_deref(), self.deadline())?;
+                    if after.is_none() {
+                        return Ok(());
+                    }
+                }
+            }
             Task::ReadTables => {
                 let check = |view: &View| view.check_whole_batches(lake, &self.setups, &self.bucket.uploads);
                 View::all(self.setups[0]).iter().try_for_each(check)
             }
             Task::Query => check_release(lake, &project).map(drop),
         }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.round_rows.map(|_| Time::default())
     }
 
     fn sweep(&self, lake: &Lake) -> Result<()> {
@@ -105,12 +119,16 @@ impl Crew {
 
     fn drive(&self, lake: &Lake, mut batches: Vec<BatchId>) -> Result<()> {
         let (mut project, mut next) = (self.in_force(lake)?, Next::Stage);
-        for _ in 0..100 {
+        for _ in 0..300 {
             next = match next {
                 Next::Stage => self.stage(lake, &project, batches.clone())?,
                 Next::Integrate => {
                     batches.clear();
-                    let request = IntegrateRequest { source: SOURCE.into(), ..IntegrateRequest::default() };
+                    let request = IntegrateRequest {
+                        source: SOURCE.into(),
+                        deadline: self.deadline(),
+                        round_rows: self.round_rows,
+                    };
                     landfall_integrate::integrate(lake, &project, &request)?.next
                 }
                 Next::Stop => {

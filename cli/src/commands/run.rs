@@ -43,6 +43,9 @@ pub fn run(workspace: &Workspace, options: Options) -> Result<Status> {
     let status = summary::status(&run);
     if options.json {
         print_json(&as_json(run, status))?;
+    } else {
+        // The process is about to end, which frees thousands of batches at once.
+        std::mem::forget(run);
     }
     Ok(status)
 }

@@ -12,7 +12,11 @@ fn main() -> Result<()> {
 }
 
 fn integrate(function: &Function, project: &Project, mut work: Work) -> Result<Work> {
-    let request = IntegrateRequest { source: work.source.clone(), deadline: Some(function.deadline()) };
+    let request = IntegrateRequest {
+        source: work.source.clone(),
+        deadline: Some(function.deadline()),
+        round_rows: function.round_rows,
+    };
     let outcome = landfall_integrate::integrate(&function.lake, project, &request)?;
     tracing::info!(batches = outcome.batches, rows = outcome.rows, rows_replaced = outcome.rows_replaced, "integrated");
     work.since = work.since.into_iter().chain(outcome.earliest_arrival).min();

@@ -48,11 +48,17 @@ fn sweep(function: &Function, project: &Project, mut work: Work) -> Result<Work>
             }
             Some(Phase::Release) => {
                 measure_freshness(function, project)?;
-                return Ok(Work { sweep: Some(Phase::Upkeep), children: Vec::new(), ..work.then(Step::Present) });
+                return Ok(Work {
+                    sweep: Some(Phase::Upkeep { after: None }),
+                    children: Vec::new(),
+                    ..work.then(Step::Present)
+                });
             }
-            Some(Phase::Upkeep) => {
-                landfall_pipeline::upkeep(&function.lake, project, landfall_pipeline::GRACE)?;
-                return Ok(work.then(Step::Done));
+            Some(Phase::Upkeep { after }) => {
+                match landfall_pipeline::upkeep(&function.lake, project, after.as_deref(), Some(deadline))? {
+                    None => return Ok(work.then(Step::Done)),
+                    after => Phase::Upkeep { after },
+                }
             }
         };
         work.sweep = Some(next);

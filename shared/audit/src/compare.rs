@@ -66,7 +66,7 @@ pub fn compare(
     let (replica, mut adopted) = (Lake { raw: lake.raw.clone(), tables: scratch, ledger }, project.clone());
     prepare_replay(&replica, project, progress)?;
     replica.adopt(&mut adopted)?;
-    landfall_pipeline::load(&replica, &adopted, progress)
+    landfall_pipeline::load(&replica, &adopted, &[], progress)
         .into_iter()
         .filter_map(|loaded| loaded.failure)
         .next()

@@ -29,6 +29,8 @@ pub struct Function {
     pub concurrency: u32,
     pub split: Split,
     pub memory_mb: u64,
+    /// Set only to make merges of a few rows take several rounds.
+    pub round_rows: Option<u64>,
     work_time: TimeDelta,
     format_checked: OnceLock<()>,
     project: Mutex<Option<Arc<Project>>>,
@@ -60,6 +62,7 @@ impl Function {
                 .ok()
                 .and_then(|mb| mb.parse().ok())
                 .unwrap_or(1024),
+            round_rows: Some(setting("ROUND_ROWS", Some(0))?).filter(|&rows| rows > 0),
             work_time: TimeDelta::seconds(setting("WORK_SECONDS", Some(480))?),
             format_checked: OnceLock::new(),
             project: Mutex::default(),

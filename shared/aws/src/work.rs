@@ -32,17 +32,13 @@ pub enum Step {
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// Looking for files that have no batch.
-    Landing {
-        after: Option<String>,
-    },
+    Landing { after: Option<String> },
     /// Looking for batches that have stalled, from this source and batch on.
-    Batches {
-        source: String,
-        after: Option<BatchId>,
-    },
+    Batches { source: String, after: Option<BatchId> },
     /// Everything has been driven. What is left is a release, then upkeep.
     Release,
-    Upkeep,
+    /// Tidying the folders past this one.
+    Upkeep { after: Option<String> },
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -60,9 +60,12 @@ pub struct StageOutcome {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct IntegrateRequest {
     pub source: String,
-    /// Start nothing new after this time.
+    /// After this time, an unfinished merge is saved for the next call.
     #[serde(default)]
     pub deadline: Option<Time>,
+    /// The rows of one round of a merge, in place of the usual number.
+    #[serde(default)]
+    pub round_rows: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

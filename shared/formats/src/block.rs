@@ -85,8 +85,10 @@ impl<'a> Bytes<'a> {
 
     /// Appends bytes that hold many cells, and returns where they start.
     pub fn extend(&mut self, bytes: &[u8]) -> usize {
-        self.extra.to_mut().extend_from_slice(bytes);
-        self.data.len() + self.extra.len() - bytes.len()
+        let start = self.data.len() + self.extra.len();
+        // The padding lets even the last cell be read a word at a time.
+        [bytes, &[0; 32]].into_iter().for_each(|bytes| self.extra.to_mut().extend_from_slice(bytes));
+        start
     }
 
     /// Makes a cell of what `write` appends.

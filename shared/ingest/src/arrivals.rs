@@ -141,7 +141,7 @@ fn newest_versions(lake: &Lake, found: &[Found<'_>]) -> Result<HashMap<String, R
         by_source.entry(file.source).or_default().insert(&file.file);
     }
     for (source, files) in by_source {
-        let mut versions = lake.versions_of_all(source, &files)?;
+        let mut versions = lake.versions_of_all(source, &files, |_| false)?;
         versions.sort_by_key(|batch| batch.receipt.arrived_at);
         newest.extend(versions.into_iter().map(|batch| (seen_key(source, &batch.receipt.file), batch.value.receipt)));
     }

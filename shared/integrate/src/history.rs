@@ -8,14 +8,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use landfall_domain::{Context, Error, Result, lineage};
-use landfall_table::{DataFile, RoaringBitmap, Rows, Snapshot, Table};
+use landfall_table::{DataFile, RoaringBitmap, Rows, Table};
 use rayon::prelude::*;
 
 use crate::contender::{Contender, Encoder, Reader, Role, select};
 use crate::contest::{Contest, Entry, Winner};
-use crate::land::{Landed, Landing, groups};
-use crate::merge::Merge;
-use crate::plan::Plan;
+use crate::land::{GROUP_BYTES, Landed, Landing, groups};
+use crate::merge::{Merge, Round};
 use crate::spill::{BUDGET, Spill};
 
 /// A row's number and the length of the revision that closes it, before that revision's bytes.
@@ -31,13 +30,7 @@ struct History<'a> {
 }
 
 impl Merge<'_> {
-    pub fn history(
-        &self,
-        table: &Table,
-        base: Option<&Snapshot>,
-        plan: &Plan,
-        incoming: &[Contender],
-    ) -> Result<Landed> {
+    pub fn history(&self, table: &Table, base: Option<&Landed>, round: &Round<'_>) -> Result<Landed> {
         let (reader, by_arrival) = (Reader { store: &self.lake.tables, table }, [lineage::ARRIVED_AT.to_owned()]);
         let revision = if self.source.revision.is_empty() { &by_arrival[..] } else { &self.source.revision };
         // Of a revision in several columns, the first says when.
@@ -48,14 +41,14 @@ impl Merge<'_> {
         let validity =
             [lineage::VALID_FROM, lineage::VALID_TO].map(|name| Arc::new(Field::new(name, kind.clone(), true)));
         let schema = Arc::new(Schema::new([&self.schema.fields()[..], &validity].concat()));
-        let mut contenders = self.contenders(base, &schema, plan, incoming);
+        let mut contenders = self.contenders(base, &schema, round);
         let roles: Vec<Role> = contenders.iter().map(|contender| contender.role).collect();
         let history = History { merge: self, reader, schema, revision, closings: Spill::new(roles.len(), BUDGET) };
-        let contest = Contest { merge: self, reader, revision, winner: Winner::EachRevision, added: &plan.added };
+        let contest = Contest { merge: self, reader, revision, winner: Winner::EachRevision, added: round.added };
         contest.run_with(&mut contenders, |winners| history.link(winners, &roles))?;
         let numbered: Vec<_> =
             contenders.iter_mut().enumerate().filter(|(_, contender)| contender.role != Role::Tombstones).collect();
-        let written = groups(numbered, |(_, contender)| contender.file.size)
+        let written = groups(numbered, GROUP_BYTES, |(_, contender)| contender.file.size)
             .into_par_iter()
             .with_max_len(1)
             .map(|group| history.write(group));

@@ -4,10 +4,10 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::SchemaRef;
-use landfall_domain::settings::Strategy;
 use landfall_domain::{Result, lineage};
 use landfall_table::{DataFile, Rows, Snapshot, TableWriter};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::contender::{Contender, Reader, Role, select};
 use crate::merge::Merge;
@@ -16,12 +16,22 @@ const SMALL_BYTES: u64 = 1 << 20;
 /// Small files are merged when there are more than the first number, until there are no more than the second.
 const SMALL_FILES: (usize, usize) = (10, 5);
 /// How much one thread writes again into one run of files.
-const GROUP_BYTES: u64 = 8 << 20;
+pub const GROUP_BYTES: u64 = 8 << 20;
 
+/// What a table holds, or would if it were committed now.
+#[derive(Serialize, Deserialize)]
 pub struct Landed {
-    pub schema: SchemaRef,
+    /// `None` once it has been saved, when it is the one that the merge is giving the table.
+    #[serde(skip)]
+    pub schema: Option<SchemaRef>,
     pub files: Vec<DataFile>,
     pub tombstones: Vec<DataFile>,
+}
+
+impl From<&Snapshot> for Landed {
+    fn from(Snapshot { schema, files, tombstones, .. }: &Snapshot) -> Self {
+        Self { schema: Some(schema.clone()), files: files.clone(), tombstones: tombstones.clone() }
+    }
 }
 
 pub struct Landing<'a> {
@@ -33,7 +43,7 @@ pub struct Landing<'a> {
 
 impl Landing<'_> {
     /// `written` are files that are already in the table's folder.
-    pub fn land(self, base: Option<&Snapshot>, contenders: Vec<Contender>, written: Vec<DataFile>) -> Result<Landed> {
+    pub fn land(self, base: Option<&Landed>, contenders: Vec<Contender>, written: Vec<DataFile>) -> Result<Landed> {
         let (source, table) = (self.merge.source, self.reader.table);
         let (tombstones, mut rows): (Vec<_>, Vec<_>) =
             contenders.into_iter().partition(|contender| contender.role == Role::Tombstones);
@@ -44,12 +54,9 @@ impl Landing<'_> {
         let mut buried = table.tombstone_writer(&ranked, &source.key);
         for contender in rows.iter_mut().filter(|contender| !contender.deletes.is_empty()) {
             let deletes = std::mem::take(&mut contender.deletes) - self.reader.dead(contender)?;
-            // A snapshot's table always starts afresh, so it needs no tombstones.
-            if source.strategy != Strategy::Snapshot {
-                self.reader
-                    .read(contender, &ranked, &Rows::Only(deletes.clone()))?
-                    .try_for_each(|batch| buried.push(&batch?))?;
-            }
+            self.reader
+                .read(contender, &ranked, &Rows::Only(deletes.clone()))?
+                .try_for_each(|batch| buried.push(&batch?))?;
             self.reader.kill(contender, &deletes)?;
         }
         let tombstones =
@@ -60,13 +67,13 @@ impl Landing<'_> {
         Ok(Landed {
             files: [files, written].concat(),
             tombstones: [tombstones, buried.finish()?].concat(),
-            schema: self.schema,
+            schema: Some(self.schema),
         })
     }
 
     fn settle(
         &self,
-        base: Option<&Snapshot>,
+        base: Option<&Landed>,
         mut contenders: Vec<Contender>,
         schema: &SchemaRef,
         may_mask: bool,
@@ -88,11 +95,11 @@ impl Landing<'_> {
             }
             writer.finish()
         };
-        let groups = groups(rewritten, |contender| contender.file.size).into_par_iter().with_max_len(1);
+        let groups = groups(rewritten, GROUP_BYTES, |contender| contender.file.size).into_par_iter().with_max_len(1);
         Ok([groups.map(rewrite).collect::<Result<Vec<_>>>()?.concat(), self.keep(base, kept)?].concat())
     }
 
-    fn keep(&self, base: Option<&Snapshot>, kept: Vec<Contender>) -> Result<Vec<DataFile>> {
+    fn keep(&self, base: Option<&Landed>, kept: Vec<Contender>) -> Result<Vec<DataFile>> {
         let table = self.reader.table;
         // A table that starts afresh may hold an incoming part already. A table that goes on may hold other rows of it.
         let goes_on = kept.iter().any(|contender| contender.role == Role::Current);
@@ -134,15 +141,15 @@ fn take_small(kept: &mut Vec<Contender>) -> Vec<Contender> {
     small
 }
 
-/// Splits files into runs of a size that one thread takes on.
-pub fn groups<T>(files: Vec<T>, bytes: impl Fn(&T) -> u64) -> Vec<Vec<T>> {
+/// Splits files into runs that are no larger than `most`, unless they are one file.
+pub fn groups<T>(files: Vec<T>, most: u64, size: impl Fn(&T) -> u64) -> Vec<Vec<T>> {
     let (mut groups, mut taken) = (Vec::<Vec<T>>::new(), 0);
     for file in files {
-        taken += bytes(&file);
-        match groups.last_mut().filter(|_| taken <= GROUP_BYTES) {
+        taken += size(&file);
+        match groups.last_mut().filter(|_| taken <= most) {
             Some(last) => last.push(file),
             None => {
-                taken = bytes(&file);
+                taken = size(&file);
                 groups.push(vec![file]);
             }
         }

@@ -1,16 +1,17 @@
-//! Carries out a plan on a source's current table.
+//! Carries out one round of a plan on a source's current table.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use indexmap::IndexMap;
 use landfall_domain::settings::{Source, Strategy};
-use landfall_domain::{BatchId, Result, lineage};
+use landfall_domain::{Batch, BatchId, Result, lineage};
 use landfall_store::{Lake, paths};
-use landfall_table::{Part, RoaringBitmap, Rows, Snapshot, Table, bounds};
+use landfall_table::{Part, RoaringBitmap, Rows, Table, bounds};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::contender::{Contender, Reader, Role, select};
 use crate::contest::{Contest, Winner};
@@ -28,20 +29,47 @@ pub struct Merge<'a> {
     pub schema: SchemaRef,
 }
 
+/// Some rows of a staged part.
+#[derive(Serialize, Deserialize)]
+pub struct Wanted {
+    part: String,
+    pub bytes: u64,
+    pub rows: RoaringBitmap,
+}
+
+/// What one round brings into the table, and what it takes out.
+pub struct Round<'a> {
+    /// The table starts again.
+    pub afresh: bool,
+    pub removed: &'a [BatchId],
+    pub incoming: Vec<Contender>,
+    /// Batches that need not be looked up.
+    pub added: &'a [Batch],
+}
+
 impl Merge<'_> {
-    /// The staged parts of the plan's batches, in order, with every other row in them dead.
-    pub fn incoming(&self, plan: &mut Plan) -> Result<Vec<Contender>> {
-        let mut parts: IndexMap<&str, (u64, RoaringBitmap)> = IndexMap::new();
+    /// The staged rows that the plan brings in, in order.
+    pub fn wanted(&self, plan: &mut Plan) -> Result<Vec<Wanted>> {
+        let mut parts: IndexMap<&str, Wanted> = IndexMap::new();
         for slice in plan.added.iter().flat_map(|batch| &batch.staging).flat_map(|staging| &staging.staged) {
-            parts
-                .entry(&slice.part)
-                .or_insert((slice.bytes, RoaringBitmap::new()))
-                .1
-                .insert_range(slice.start..slice.start + slice.rows);
+            let whole = || Wanted { part: slice.part.clone(), bytes: slice.bytes, rows: RoaringBitmap::new() };
+            parts.entry(&slice.part).or_insert_with(whole).rows.insert_range(slice.start..slice.start + slice.rows);
         }
+        let mut wanted: Vec<Wanted> = parts.into_values().collect();
+        if self.source.strategy == Strategy::Snapshot {
+            let mut incoming = self.incoming(&wanted)?;
+            snapshot::keep_newest(self, plan, &mut incoming)?;
+            wanted.iter_mut().zip(incoming).for_each(|(wanted, part)| wanted.rows -= part.dead.unwrap_or_default());
+            wanted.retain(|wanted| !wanted.rows.is_empty());
+        }
+        Ok(wanted)
+    }
+
+    /// The parts, with every other row in them dead.
+    pub fn incoming(&self, parts: &[Wanted]) -> Result<Vec<Contender>> {
         let (folder, keep_open) = (paths::staged(&self.source.name), parts.len() <= OPEN_PARTS);
-        let open = |(name, (bytes, wanted)): (&str, (u64, RoaringBitmap))| {
-            let part = Part::open(&self.lake.tables, format!("{folder}/{name}"), bytes)?;
+        let open = |Wanted { part: name, bytes, rows: wanted }: &Wanted| {
+            let part = Part::open(&self.lake.tables, format!("{folder}/{name}"), *bytes)?;
             let mut dead = RoaringBitmap::new();
             dead.insert_range(0..part.rows());
             let (file, fits, deletes) = (part.describe()?, part.fits(&self.schema), RoaringBitmap::new());
@@ -54,58 +82,46 @@ impl Merge<'_> {
                 part: keep_open.then(|| Arc::new(part)),
             })
         };
-        let mut incoming =
-            parts.into_iter().collect::<Vec<_>>().into_par_iter().map(open).collect::<Result<Vec<_>>>()?;
+        let mut incoming = parts.par_iter().map(open).collect::<Result<Vec<_>>>()?;
         // Files are named in the order of their rows, however the threads ran.
         let mut names: Vec<String> = incoming.iter().map(|contender| contender.file.path.clone()).collect();
         names.sort();
         incoming.iter_mut().zip(names).for_each(|(contender, name)| contender.file.path = name);
-        if self.source.strategy == Strategy::Snapshot {
-            snapshot::keep_newest(self, plan, &mut incoming)?;
-        }
         Ok(incoming)
     }
 
     /// A table's own files, unless it starts afresh, and then the incoming ones.
-    pub fn contenders(
-        &self,
-        base: Option<&Snapshot>,
-        schema: &SchemaRef,
-        plan: &Plan,
-        incoming: &[Contender],
-    ) -> Vec<Contender> {
+    pub fn contenders(&self, base: Option<&Landed>, schema: &SchemaRef, round: &Round<'_>) -> Vec<Contender> {
         let mut all = Vec::new();
-        if let Some(base) = base.filter(|_| !plan.afresh) {
-            let unchanged = |old: &Arc<arrow::datatypes::Field>| {
-                old.data_type().is_null() || schema.field_with_name(old.name()).is_ok_and(|new| new == &**old)
-            };
-            let fits = base.schema.fields().iter().all(unchanged);
+        if let Some(base) = base.filter(|_| !round.afresh) {
+            let fits = base.schema.as_ref().is_none_or(|old| keeps_types(old, schema));
             all.extend(base.files.iter().map(|file| Contender::held(Role::Current, file, fits)));
             all.extend(base.tombstones.iter().map(|file| Contender::held(Role::Tombstones, file, true)));
         }
-        all.extend(incoming.iter().filter(|contender| contender.live_rows() > 0).cloned());
+        all.extend(round.incoming.iter().cloned());
         all
     }
 
-    pub fn current(
-        &self,
-        table: &Table,
-        base: Option<&Snapshot>,
-        plan: &Plan,
-        incoming: &[Contender],
-    ) -> Result<Landed> {
+    pub fn current(&self, table: &Table, base: Option<&Landed>, round: &Round<'_>) -> Result<Landed> {
         let (source, reader) = (self.source, Reader { store: &self.lake.tables, table });
-        let mut contenders = self.contenders(base, &self.schema, plan, incoming);
-        remove_batches(reader, &mut contenders, &plan.removed, &self.schema)?;
+        let mut contenders = self.contenders(base, &self.schema, round);
+        remove_batches(reader, &mut contenders, round.removed, &self.schema)?;
         let (revision, winner) = match source.strategy {
             Strategy::AppendOnly => (&[][..], Winner::First),
             _ => (&source.revision[..], Winner::Highest),
         };
         if source.is_keyed() {
-            Contest { merge: self, reader, revision, winner, added: &plan.added }.run(&mut contenders)?;
+            Contest { merge: self, reader, revision, winner, added: round.added }.run(&mut contenders)?;
         }
         Landing { merge: self, reader, schema: self.schema.clone(), revision }.land(base, contenders, Vec::new())
     }
+}
+
+/// Whether files with the `old` columns can stay in a table with the `new`.
+pub fn keeps_types(old: &Schema, new: &Schema) -> bool {
+    let is_kept =
+        |old: &Field| old.data_type().is_null() || new.field_with_name(old.name()).is_ok_and(|new| new == old);
+    old.fields().iter().all(|field| is_kept(field))
 }
 
 /// Masks every row of these batches.

@@ -7,6 +7,7 @@ use landfall_domain::settings::{Source, Strategy};
 use landfall_domain::{Batch, BatchId, Receipt, Result, Standing, Time, standings};
 use landfall_store::{Expect, Lake, Write};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::verdicts::Verdict;
 
@@ -16,11 +17,12 @@ const ROWS: u64 = 200_000_000;
 /// Remembers whether one file's bytes start another's.
 const PREFIXES: &str = "prefix";
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Plan {
     /// The table starts again from the staged parts of `added`.
     pub afresh: bool,
-    /// In arrival order.
+    /// In arrival order. A draft keeps only their parts.
+    #[serde(skip)]
     pub added: Vec<Batch>,
     pub removed: Vec<BatchId>,
     pub verdicts: Vec<Verdict>,
@@ -150,9 +152,10 @@ fn pending(lake: &Lake, source: &Source, epoch: &str) -> Result<(Batches, bool)>
 fn related(lake: &Lake, source: &Source, new: Batches) -> Result<(Batches, Batches)> {
     let namesakes = |batches: &Batches| -> Result<Batches> {
         let files: BTreeSet<&str> = batches.values().map(|batch| batch.receipt.file.as_str()).collect();
-        Ok(by_id(lake.versions_of_all(&source.name, &files)?).collect())
+        Ok(by_id(lake.versions_of_all(&source.name, &files, |id| batches.contains_key(id))?).collect())
     };
     let mut judged = namesakes(&new)?;
+    judged.extend(new);
     if !source.drops_identical_files() {
         return Ok((judged, Batches::new()));
     }
@@ -166,8 +169,7 @@ fn related(lake: &Lake, source: &Source, new: Batches) -> Result<(Batches, Batch
         .concat();
     twins.retain(|id| !judged.contains_key(id));
     let twins: Batches = by_id(lake.batches(&source.name, &twins)?).collect();
-    let mut context = namesakes(&twins)?;
-    context.retain(|id, _| !twins.contains_key(id));
+    let context = namesakes(&twins)?;
     // A twin's newer version may itself be new, and then all its namesakes are judged with it.
     if context.values().any(|batch| batch.is_pending() && batch.staging.is_some()) {
         return Ok((by_id(lake.all_batches(&source.name)?).collect(), Batches::new()));

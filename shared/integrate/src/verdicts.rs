@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use landfall_domain::messages::IntegrateOutcome;
+use landfall_domain::messages::{IntegrateOutcome, IntegrateRequest};
 use landfall_domain::{BatchId, Result, Settlement, Standing};
 use landfall_store::{Expect, Lake, Merged, Record, batch_units, merged_write};
 use serde::{Deserialize, Serialize};
@@ -23,14 +23,26 @@ pub struct Verdict {
     pub standing: Standing,
 }
 
+#[derive(PartialEq)]
+pub enum Settled {
+    /// The number of the last merge that the ledger knows of.
+    UpTo(Option<u64>),
+    /// The deadline came first.
+    InPart,
+}
+
 /// Copies the verdicts of the table's last commit to their batches, unless that is done. No later commit is made
-/// before this returns, so only the last one can ever be missing. Batches that were pending go to `outcome`.
-///
-/// Returns the number of the last merge that the ledger knows of.
-pub fn settle(lake: &Lake, source: &str, last: Option<&State>, outcome: &mut IntegrateOutcome) -> Result<Option<u64>> {
+/// before all are copied, so only the last one can ever be missing. Batches that were pending go to `outcome`.
+pub fn settle(
+    lake: &Lake,
+    request: &IntegrateRequest,
+    last: Option<&State>,
+    outcome: &mut IntegrateOutcome,
+) -> Result<Settled> {
+    let source = &request.source;
     let merged = lake.merged(source)?;
     let Some(state) = last.filter(|state| merged.as_ref().is_none_or(|merged| merged.merge < state.merge)) else {
-        return Ok(merged.map(|merged| merged.merge));
+        return Ok(Settled::UpTo(merged.map(|merged| merged.merge)));
     };
     let verdicts: HashMap<&BatchId, &Verdict> =
         state.verdicts.iter().map(|verdict| (&verdict.batch_id, verdict)).collect();
@@ -51,12 +63,16 @@ pub fn settle(lake: &Lake, source: &str, last: Option<&State>, outcome: &mut Int
             }
         }
         let applied = lake.ledger.write(&batch_units(&batches)?)?;
+        let has_advanced = applied.contains(&true);
         for ((batch, was_pending), applied) in batches.into_iter().zip(were_pending).zip(applied) {
             if !applied {
                 open.push(batch.value.receipt.batch_id);
             } else if was_pending && !batch.is_pending() {
                 outcome.settled.push(batch.value);
             }
+        }
+        if has_advanced && !open.is_empty() && crate::is_late(request) {
+            return Ok(Settled::InPart);
         }
     }
     let value = Merged { epoch: state.epoch.clone(), merge: state.merge };
@@ -65,5 +81,5 @@ pub fn settle(lake: &Lake, source: &str, last: Option<&State>, outcome: &mut Int
         source,
         &Record { value, expect: merged.map_or(Expect::Absent, |merged| merged.expect) },
     )?])?;
-    Ok(Some(state.merge))
+    Ok(Settled::UpTo(Some(state.merge)))
 }

@@ -13,6 +13,8 @@ use rayon::prelude::*;
 #[derive(Debug, Default)]
 pub struct Intake {
     pub scan: FolderScan,
+    /// The sources that have nothing left to stage.
+    pub staged: Vec<String>,
     /// The sources in whose folders parts that no record names may be left.
     pub left_parts: Vec<String>,
 }
@@ -28,7 +30,7 @@ pub fn take_in(
     let arrivals = scan_folder(lake, project, landing, settle)?;
     let (expected, originals) = arrivals.expected();
     if expected.is_empty() {
-        return arrivals.take(progress).map(|scan| Intake { scan, left_parts: Vec::new() });
+        return arrivals.take(progress).map(|scan| Intake { scan, ..Intake::default() });
     }
     let (originals, received) = (Arc::new(originals), OnceLock::<HashMap<String, Receipt>>::new());
     let ingest = || {
@@ -43,22 +45,30 @@ pub fn take_in(
     let early = Early { expected: &expected, files: originals.clone(), confirm: &confirm };
     let stage = || {
         let sources = Vec::from_iter(project.settings.sources.values()).into_par_iter().with_max_len(1);
-        // The error may only be that a file changed. Any other comes again when the batch is staged from raw.
-        let failed = sources.filter(|source| stage_early(lake, project, source, &early, progress).is_err());
-        failed.map(|source| source.name.clone()).collect()
+        sources.map(|source| (&source.name, stage_early(lake, project, source, &early, progress))).collect::<Vec<_>>()
     };
-    let (scan, left_parts) = match rayon::current_num_threads() {
+    let (scan, outcomes) = match rayon::current_num_threads() {
         1 => (ingest(), stage()),
         // Ingest has threads of its own, since they mostly wait, and stage's may be waiting for them.
         threads => {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().context("starting threads")?;
             let mut scan = Ok(FolderScan::default());
-            let left_parts = pool.in_place_scope(|scope| {
+            let outcomes = pool.in_place_scope(|scope| {
                 scope.spawn(|_| scan = ingest());
                 stage()
             });
-            (scan, left_parts)
+            (scan, outcomes)
         }
     };
-    Ok(Intake { scan: scan?, left_parts })
+    let mut intake = Intake { scan: scan?, ..Intake::default() };
+    for (source, outcome) in outcomes {
+        let count = || intake.scan.received.iter().filter(|receipt| receipt.source == *source).count();
+        match outcome {
+            Ok(Some(staged)) if staged == count() => intake.staged.push(source.clone()),
+            Ok(_) => {}
+            // It may only be that a file changed. Any other error comes again when the batch is staged from raw.
+            Err(_) => intake.left_parts.push(source.clone()),
+        }
+    }
+    Ok(intake)
 }

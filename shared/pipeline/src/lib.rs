@@ -9,10 +9,10 @@ mod upkeep;
 pub use intake::{Intake, take_in};
 use landfall_domain::{Project, Result};
 use landfall_present::Models;
-pub use load::{Loaded, load, load_source};
+pub use load::{Loaded, load};
 pub use local::{LocalLake, Run};
 pub use preview::{Preview, preview};
-pub use upkeep::{GRACE, tidy, upkeep};
+pub use upkeep::{tidy, upkeep};
 
 /// Checks all of a project that can be checked without data, and returns its models.
 pub fn check(project: &Project) -> Result<Models> {

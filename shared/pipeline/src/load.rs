@@ -31,29 +31,34 @@ impl Loaded {
     }
 }
 
-/// Loads every source. One that fails does not stop the others.
-pub fn load(lake: &Lake, project: &Project, progress: &dyn Progress) -> Vec<Loaded> {
+/// Loads every source. One that fails does not stop the others. Those that are `staged` start with the merge.
+pub fn load(lake: &Lake, project: &Project, staged: &[String], progress: &dyn Progress) -> Vec<Loaded> {
     let sources: Vec<&String> = project.settings.sources.keys().collect();
-    sources.into_par_iter().with_max_len(1).map(|source| load_source(lake, project, source, progress)).collect()
+    let first = |source: &String| if staged.contains(source) { Next::Integrate } else { Next::Stage };
+    let load = |source: &String| load_source(lake, project, source, first(source), progress);
+    sources.into_par_iter().with_max_len(1).map(load).collect()
 }
 
-pub fn load_source(lake: &Lake, project: &Project, source: &str, progress: &dyn Progress) -> Loaded {
+fn load_source(lake: &Lake, project: &Project, source: &str, first: Next, progress: &dyn Progress) -> Loaded {
     let mut loaded = Loaded { source: source.to_owned(), ..Loaded::default() };
-    loaded.failure = drive(lake, project, progress, &mut loaded).err();
+    loaded.failure = drive(lake, project, first, progress, &mut loaded).err();
     loaded.batches.sort_by_cached_key(|batch| batch.receipt.arrival());
     loaded
 }
 
-fn drive(lake: &Lake, project: &Project, progress: &dyn Progress, loaded: &mut Loaded) -> Result<()> {
-    let (source, mut next) = (&loaded.source, Next::Stage);
+fn drive(lake: &Lake, project: &Project, mut next: Next, progress: &dyn Progress, loaded: &mut Loaded) -> Result<()> {
+    let source = &loaded.source;
     while matches!(next, Next::Stage | Next::Integrate) {
         let request = StageRequest { source: source.clone(), ..StageRequest::default() };
         if next == Next::Stage && landfall_stage::stage(lake, project, &request, progress)?.outdated {
             break;
         }
         progress.start(&format!("merging {source}"), 0);
-        let outcome =
-            landfall_integrate::integrate(lake, project, &IntegrateRequest { source: source.clone(), deadline: None })?;
+        let outcome = landfall_integrate::integrate(
+            lake,
+            project,
+            &IntegrateRequest { source: source.clone(), ..IntegrateRequest::default() },
+        )?;
         loaded.batches.extend(outcome.settled);
         loaded.rows_replaced += outcome.rows_replaced;
         loaded.left_parts |= outcome.left_parts;

@@ -10,7 +10,7 @@ use landfall_present::{Models, present};
 use landfall_store::{Folder, Lake, Sqlite, Store, check_format, paths};
 
 use crate::upkeep::remove_orphan_parts;
-use crate::{GRACE, Intake, Loaded, load, take_in, upkeep};
+use crate::{Intake, Loaded, load, take_in, upkeep};
 
 pub struct LocalLake {
     pub lake: Lake,
@@ -112,12 +112,12 @@ impl LocalLake {
         if was_interrupted {
             // First, since a full disk may be what interrupted it.
             [folder.clone(), folder.join("raw")].into_iter().try_for_each(|folder| Folder::new(folder).recover())?;
-            lake.source_names()?.iter().try_for_each(|source| remove_orphan_parts(lake, source, None).map(drop))?;
+            lake.source_names()?.iter().try_for_each(|source| remove_orphan_parts(lake, source, None))?;
         }
         mark(true)?;
         lake.adopt(project)?;
-        let Intake { scan, left_parts } = ingest(project)?;
-        let sources = load(lake, project, progress);
+        let Intake { scan, staged, left_parts } = ingest(project)?;
+        let sources = load(lake, project, &staged, progress);
         if sources.iter().any(|loaded| loaded.failure.is_some()) {
             return Ok(Run { scan, sources, release: None });
         }
@@ -126,7 +126,7 @@ impl LocalLake {
             remove_orphan_parts(lake, &loaded.source, None)?;
         }
         let release = present(lake, project, models, request, progress)?;
-        upkeep(lake, project, GRACE)?;
+        upkeep(lake, project, None, None)?;
         mark(false).map(|()| Run { scan, sources, release: Some(release) })
     }
 }

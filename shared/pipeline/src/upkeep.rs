@@ -7,19 +7,26 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use landfall_domain::{Project, Result, Time, now};
+use landfall_integrate::is_merging;
 use landfall_store::{Expect, Item, Lake, Record, Scan, Write, paths};
 use landfall_table::Table;
 
 /// How long a running step or an outside reader may go on using a file that has been replaced.
-pub const GRACE: Duration = Duration::from_secs(6 * 3600);
+const GRACE: Duration = Duration::from_secs(6 * 3600);
 const EVERY: TimeDelta = TimeDelta::hours(1);
 const LAST: (&str, &str) = ("upkeep", "last");
 
-/// Tidies the lake, unless that was done within the hour. Returns how many files went.
-pub fn upkeep(lake: &Lake, project: &Project, grace: Duration) -> Result<usize> {
+/// Tidies the lake, unless that was done within the hour. If the deadline comes first it returns the last folder that
+/// it finished, and a call with that as `after` goes on from there.
+pub fn upkeep(lake: &Lake, project: &Project, after: Option<&str>, deadline: Option<Time>) -> Result<Option<String>> {
+    let is_due = after.is_some() || claim(lake)?;
+    if is_due { tidy(lake, project, now() - GRACE, after, deadline) } else { Ok(None) }
+}
+
+fn claim(lake: &Lake) -> Result<bool> {
     let last = lake.record::<Time>(LAST.0, LAST.1)?;
     if last.as_ref().is_some_and(|last| (now() - last.value).abs() < EVERY) {
-        return Ok(0);
+        return Ok(false);
     }
     let claimed = lake.write(vec![Write::json(
         LAST.0,
@@ -28,33 +35,55 @@ pub fn upkeep(lake: &Lake, project: &Project, grace: Duration) -> Result<usize> 
         &now(),
     )?])?;
     // A new lake has nothing old.
-    if claimed && last.is_some() { tidy(lake, project, now() - grace) } else { Ok(0) }
+    Ok(claimed && last.is_some())
 }
 
-/// Removes what no retained release needs, and what was already unused at `cutoff`.
-pub fn tidy(lake: &Lake, project: &Project, cutoff: Time) -> Result<usize> {
-    let retained = landfall_present::retained_versions(lake, project)?;
-    let mut tables: BTreeMap<String, Option<u64>> =
-        retained.into_iter().map(|(folder, version)| (folder, Some(version))).collect();
-    let abandoned = lake.tables.list(paths::WORK)?.into_iter().filter(|entry| entry.modified < cutoff);
-    let abandoned: Vec<String> = abandoned.map(|entry| entry.path).collect();
-    lake.tables.delete(&abandoned)?;
-    let mut removed = abandoned.len();
-    for source in lake.source_names()? {
-        removed += remove_orphan_parts(lake, &source, Some(cutoff))?;
-        for folder in [paths::integration(&source), paths::history(&source)] {
-            tables.entry(folder).or_default();
+enum Chore<'a> {
+    Work,
+    /// Of this source.
+    Parts(&'a str),
+    /// The oldest version that a release needs, and the source whose table it is.
+    Table(Option<u64>, Option<&'a str>),
+}
+
+/// Removes what no retained release needs, and what was already unused at `cutoff`. It stops and goes on as [`upkeep`].
+pub fn tidy(
+    lake: &Lake,
+    project: &Project,
+    cutoff: Time,
+    after: Option<&str>,
+    deadline: Option<Time>,
+) -> Result<Option<String>> {
+    let (retained, sources) = (landfall_present::retained_versions(lake, project)?, lake.source_names()?);
+    let mut chores = BTreeMap::from([(paths::WORK.to_owned(), Chore::Work)]);
+    chores.extend(retained.iter().map(|(folder, &from)| (folder.clone(), Chore::Table(Some(from), None))));
+    for source in &sources {
+        chores.insert(paths::staged(source), Chore::Parts(source));
+        for folder in [paths::integration(source), paths::history(source)] {
+            let chore = Chore::Table(retained.get(&folder).copied(), Some(source));
+            chores.insert(folder, chore);
         }
     }
-    for (folder, keep_from) in tables {
-        removed += Table::new(&lake.tables, folder).vacuum(keep_from, cutoff)?;
+    for (folder, chore) in chores.into_iter().filter(|(folder, _)| Some(&folder[..]) > after) {
+        match chore {
+            Chore::Parts(source) | Chore::Table(_, Some(source)) if is_merging(lake, source, cutoff)? => {}
+            Chore::Parts(source) => remove_orphan_parts(lake, source, Some(cutoff))?,
+            Chore::Table(keep_from, _) => _ = Table::new(&lake.tables, folder.clone()).vacuum(keep_from, cutoff)?,
+            Chore::Work => {
+                let abandoned = lake.tables.list(&folder)?.into_iter().filter(|entry| entry.modified < cutoff);
+                lake.tables.delete(&Vec::from_iter(abandoned.map(|entry| entry.path)))?;
+            }
+        }
+        if deadline.is_some_and(|deadline| now() > deadline) {
+            return Ok(Some(folder));
+        }
     }
-    Ok(removed)
+    Ok(None)
 }
 
 /// Removes the staged and quarantined parts that no batch names, and that none has named since `cutoff`.
 /// There is no cutoff where the caller has the lake to itself.
-pub(crate) fn remove_orphan_parts(lake: &Lake, source: &str, cutoff: Option<Time>) -> Result<usize> {
+pub(crate) fn remove_orphan_parts(lake: &Lake, source: &str, cutoff: Option<Time>) -> Result<()> {
     // Listed first: a part that is recorded in between is then either young or seen to be named.
     let listed = [lake.tables.list(&paths::staged(source))?, lake.tables.list(&paths::quarantine(source))?].concat();
     let (mut named, mut after) = (HashSet::new(), None::<String>);
@@ -73,7 +102,7 @@ pub(crate) fn remove_orphan_parts(lake: &Lake, source: &str, cutoff: Option<Time
     if let Some(cutoff) = cutoff {
         orphans = long_unused(lake, source, orphans, cutoff)?;
     }
-    lake.tables.delete(&orphans).map(|()| orphans.len())
+    lake.tables.delete(&orphans)
 }
 
 /// Those of `orphans` that were already found unused before `cutoff`. The others are noted for a later call.

@@ -21,25 +21,26 @@ pub struct Early<'a> {
     pub confirm: &'a (dyn Fn(&Receipt) -> Option<Receipt> + Sync),
 }
 
-/// Stages as many of a source's expected batches as it can, and leaves the rest to [`crate::stage`].
+/// Stages as many of a source's expected batches as it can, and returns their number if that is all of them, and no
+/// older batch waits. The rest are left to [`crate::stage`].
 pub fn stage_early(
     lake: &Lake,
     project: &Project,
     source: &Source,
     early: &Early<'_>,
     progress: &dyn Progress,
-) -> Result<()> {
+) -> Result<Option<usize>> {
     let own = early.expected.iter().filter(|receipt| receipt.source == source.name);
     let mut batches: Vec<_> = own.map(|receipt| recorded(receipt.clone())).collect();
     if batches.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
-    let Some(mut state) = current_state(lake, project, source)? else { return Ok(()) };
+    let Some(mut state) = current_state(lake, project, source)? else { return Ok(None) };
     let ids: HashSet<_> = batches.iter().map(|batch| batch.id()).collect();
     let request = StageRequest { source: source.name.clone(), ..StageRequest::default() };
     // Older batches go first, since types are learned in arrival order.
     if !unstaged(lake, &request, &state)?.iter().all(|batch| ids.contains(batch.id())) {
-        return Ok(());
+        return Ok(None);
     }
     batches.sort_by_cached_key(|batch| batch.receipt.arrival());
     progress.start(&format!("staging {}", source.name), batches.iter().map(|batch| batch.receipt.bytes).sum());
@@ -50,14 +51,14 @@ pub fn stage_early(
         let mut fold = wave.read_all(next, &state)?;
         let confirm = |batch: &Record<Batch>| Some((batch.id().clone(), recorded((early.confirm)(&batch.receipt)?)));
         let Some(confirmed) = next.iter().map(confirm).collect::<Option<HashMap<_, _>>>() else {
-            return fold.discard(&shop);
+            return fold.discard(&shop).map(|()| None);
         };
         fold.reads().for_each(|read| read.batch = &confirmed[read.batch.id()]);
         if !wave.record(fold, &mut state, &mut StageOutcome::default())? {
-            break;
+            return Ok(None);
         }
     }
-    Ok(())
+    Ok(Some(batches.len()))
 }
 
 /// The batch as ingest leaves it in the ledger.

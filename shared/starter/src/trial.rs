@@ -84,7 +84,7 @@ impl<'a> Trial<'a> {
     fn load(&mut self) -> Result<()> {
         self.project = project_of(&self.sources)?;
         self.lake.adopt(&mut self.project)?;
-        let loaded = landfall_pipeline::load(&self.lake, &self.project, self.progress);
+        let loaded = landfall_pipeline::load(&self.lake, &self.project, &[], self.progress);
         for (proposal, loaded) in self.sources.iter_mut().zip(loaded) {
             loaded.failure.map_or(Ok(()), Err)?;
             let batches = self.lake.all_batches(&proposal.source)?.into_iter().map(|batch| batch.value);

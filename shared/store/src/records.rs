@@ -191,20 +191,26 @@ impl Lake {
         Ok(found)
     }
 
-    /// Every recorded version of each of these files.
-    pub fn versions_of_all(&self, source: &str, files: &BTreeSet<&str>) -> Result<Vec<Record<Batch>>> {
+    /// Every recorded version of each of these files, but for those whose ids the caller `knows`.
+    pub fn versions_of_all(
+        &self,
+        source: &str,
+        files: &BTreeSet<&str>,
+        knows: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Record<Batch>>> {
         // Where the files are a good share of the source, one scan beats a query for each.
         let limit = files.len() * 2;
         if files.len() > 16 {
-            let items = self.ledger.scan(&batches(source), Scan { limit: Some(limit), ..Scan::default() })?;
+            let mut items = self.ledger.scan(&batches(source), Scan { limit: Some(limit), ..Scan::default() })?;
             if items.len() < limit {
+                items.retain(|item| !knows(&item.key));
                 let mut all: Vec<Record<Batch>> = parse_all(items)?;
                 all.retain(|batch| files.contains(batch.receipt.file.as_str()));
                 return Ok(all);
             }
         }
         let versions = files.par_iter().map(|file| self.versions_of(source, file)).collect::<Result<Vec<_>>>()?;
-        Ok(versions.into_iter().flatten().collect())
+        Ok(versions.into_iter().flatten().filter(|batch| !knows(batch.id().as_str())).collect())
     }
 
     /// The staged batches that have these bytes.

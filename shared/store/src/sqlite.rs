@@ -69,7 +69,10 @@ fn get(connection: &Connection, partition: &str, key: &str) -> rusqlite::Result<
 }
 
 fn holds(connection: &Connection, write: &Write) -> rusqlite::Result<bool> {
-    let found = || Ok(get(connection, &write.partition, &write.key)?.map(|item| item.version));
+    let found = || {
+        let mut select = connection.prepare_cached("SELECT version FROM items WHERE partition = ? AND key = ?")?;
+        select.query_row((&write.partition, &write.key), |row| Ok(row.get::<_, i64>(0)? as u64)).optional()
+    };
     match write.expect {
         Expect::Anything => Ok(true),
         Expect::Absent => found().map(|version| version.is_none()),
@@ -123,14 +126,17 @@ impl Ledger for Sqlite {
         }
         self.with("write", |connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let mut applied = Vec::with_capacity(units.len());
-            for unit in units {
+            // In the order of their keys, the writes fill pages one after another.
+            let mut sorted: Vec<_> = units.iter().enumerate().collect();
+            sorted.sort_by_key(|(_, unit)| unit.first().map(|write| (&write.partition, &write.key)));
+            let mut applied = vec![false; units.len()];
+            for (at, unit) in sorted {
                 let allowed =
                     unit.iter().try_fold(true, |all, write| holds(&transaction, write).map(|one| all && one))?;
                 if allowed {
                     unit.iter().try_for_each(|write| apply(&transaction, write).map(drop))?;
                 }
-                applied.push(allowed);
+                applied[at] = allowed;
             }
             transaction.commit()?;
             // The first write has folded a long log into the file. A run's later writes change the same pages again.

@@ -129,7 +129,9 @@ impl<'a> Sample<'a> {
             let (next, lines) = (splitter.position(), record.lines);
             let is_cut_off = next == data.len() && !whole;
             let text = |cell| match bytes.in_data(cell) {
-                Some(text) => String::from_utf8_lossy(trim(text)),
+                Some(text) => {
+                    str::from_utf8(trim(text)).map_or_else(|_| String::from_utf8_lossy(trim(text)), Cow::from)
+                }
                 None => Cow::Owned(String::from_utf8_lossy(trim(bytes.get(cell))).into_owned()),
             };
             let row = Row { line, cells: cells.drain(..).map(text).collect(), after_blank };

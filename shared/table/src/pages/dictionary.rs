@@ -16,12 +16,12 @@ pub struct Dictionary {
     places: Vec<(u32, u32)>,
 }
 
-/// A value's first 16 bytes, with zeros after its end. `from` may run on past the value.
+/// A value's first 8 bytes, with zeros after its end. `from` may run on past the value.
 #[inline(always)]
-pub fn prefix(from: &[u8], length: usize) -> u128 {
+pub fn prefix(from: &[u8], length: usize) -> u64 {
     match from.first_chunk() {
-        Some(bytes) => u128::from_be_bytes(*bytes) & !u128::MAX.unbounded_shr(8 * length.min(16) as u32),
-        None => u128::from_be_bytes(std::array::from_fn(|n| if n < length { from[n] } else { 0 })),
+        Some(bytes) => u64::from_be_bytes(*bytes) & !u64::MAX.unbounded_shr(8 * length.min(8) as u32),
+        None => u64::from_be_bytes(std::array::from_fn(|n| if n < length { from[n] } else { 0 })),
     }
 }
 
@@ -57,9 +57,8 @@ impl Dictionary {
     pub fn index(&mut self, from: &[u8], length: usize) -> u32 {
         // A short value is its own fingerprint, and needs no comparing.
         let is_short = length < 8;
-        let fingerprint =
-            if is_short { (prefix(from, length) >> 64) as u64 | length as u64 } else { xxh3_64(&from[..length]) | 8 };
-        // A look-up walks on by itself, since the table's own is too large to be inlined.
+        let fingerprint = if is_short { prefix(from, length) | length as u64 } else { xxh3_64(&from[..length]) | 8 };
+        // `find` would not be inlined.
         for &(other, index) in self.table.iter_hash(hash(fingerprint)) {
             if other == fingerprint && (is_short || self.entry(index) == &from[..length]) {
                 return index;

@@ -32,6 +32,14 @@ fn pack<T: Copy + Into<u64>>(values: &[T], width: usize, out: &mut Vec<u8>) {
             packed[at..at + 16]
                 .copy_from_slice(&(u128::from(four(0)) | u128::from(four(4)) << (4 * width)).to_le_bytes());
         }
+    } else if width <= 28 {
+        // Two values, and what the last two left of a byte, fit one word.
+        let mut pending = 0_u64;
+        for (&[first, second], bit) in values.as_chunks::<2>().0.iter().zip((0..).step_by(2 * width)) {
+            pending |= (first.into() | second.into() << width) << (bit % 8);
+            packed[bit / 8..bit / 8 + 8].copy_from_slice(&pending.to_le_bytes());
+            pending >>= (bit % 8 + 2 * width) & !7;
+        }
     } else {
         let mut pending = 0_u128;
         for (&value, bit) in values.iter().zip((0..).step_by(width)) {
@@ -47,15 +55,30 @@ fn pack<T: Copy + Into<u64>>(values: &[T], width: usize, out: &mut Vec<u8>) {
 pub fn deltas(values: &[i64], narrow: bool, out: &mut Vec<u8>) {
     [BLOCK, BLOCK / MINIBLOCK, values.len()].into_iter().for_each(|number| varint(number as u64, out));
     zigzag(values.first().copied().unwrap_or(0), out);
-    let (unused, mut block) = (if narrow { 32 } else { 0 }, [0_u64; BLOCK]);
+    let (mut differences, mut block) = ([0_i64; BLOCK], [0_u64; BLOCK]);
     for (before, after) in values.chunks(BLOCK).zip(values.get(1..).unwrap_or_default().chunks(BLOCK)) {
-        let differences =
-            || after.iter().zip(before).map(|(after, before)| after.wrapping_sub(*before) << unused >> unused);
-        let least = differences().min().unwrap_or(0);
-        block
-            .iter_mut()
-            .zip(differences())
-            .for_each(|(slot, difference)| *slot = difference.wrapping_sub(least) as u64);
+        let differences = &mut differences[..after.len()];
+        for (slot, (after, before)) in differences.iter_mut().zip(after.iter().zip(before)) {
+            *slot = after.wrapping_sub(*before);
+        }
+        let first = differences[0];
+        // A step that never changes, as in lines and arrivals, is all that a block need say.
+        let is_steady = differences.iter().fold(0, |any, difference| any | (difference ^ first)) == 0;
+        // Nearly all differences fit 32 bits, in which the least is much quicker to find.
+        let are_small = differences.iter().fold(0, |any, difference| any | difference.wrapping_add(1 << 31)) >> 32 == 0;
+        if narrow && !are_small {
+            differences.iter_mut().for_each(|difference| *difference = (*difference as i32).into());
+        }
+        if is_steady {
+            zigzag(differences[0], out);
+            out.extend([0; 4]);
+            continue;
+        }
+        let least = match are_small {
+            true => differences.iter().fold(i32::MAX, |least, &difference| least.min(difference as i32)).into(),
+            false => differences.iter().fold(i64::MAX, |least, &difference| least.min(difference)),
+        };
+        block.iter_mut().zip(differences).for_each(|(slot, difference)| *slot = difference.wrapping_sub(least) as u64);
         block[after.len()..].fill(0);
         let miniblocks = block.as_chunks::<MINIBLOCK>().0;
         let widths: [u8; 4] =

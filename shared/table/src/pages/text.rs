@@ -69,9 +69,7 @@ impl Text {
         let used = arrow::compute::filter(arrays[0].values(), &BooleanArray::from(is_used))?;
         padded(used.as_string()).for_each(|(from, length)| self.dictionary.append(&from[..length]));
         self.seen = (used.len(), self.dictionary.page.len() - 4 * used.len());
-        if !used.is_empty() {
-            self.widen_to(used.as_string());
-        }
+        self.widen_to(used.as_string());
         Ok(())
     }
 
@@ -118,7 +116,7 @@ impl Text {
         self.seen = (self.seen.0 + array.len(), self.seen.1 + bytes.len());
         if !self.is_plain {
             self.indices.extend(padded(array).map(|(from, length)| self.dictionary.index(from, length)));
-        } else if !array.is_empty() {
+        } else {
             self.lengths.extend(ends.array_windows().map(|[start, end]| i64::from(end - start)));
             self.bytes.extend_from_slice(bytes);
             self.widen_to(array);
@@ -127,24 +125,13 @@ impl Text {
     }
 
     fn widen_to(&mut self, array: &StringArray) {
-        // Only where two prefixes are equal must the values themselves be compared.
-        let (mut least, mut greatest) = ((u128::MAX, 0), (0, 0));
-        let exceeds = |row: usize, other: usize| {
-            array.value_length(row) != array.value_length(other) || array.value_length(row) > 16
+        // The first eight bytes rule out nearly every value, with no branch on any of them.
+        let starts: Vec<u64> = padded(array).map(|(from, length)| prefix(from, length)).collect();
+        let (low, high) = starts.iter().fold((u64::MAX, 0), |(low, high), &start| (low.min(start), high.max(start)));
+        let those = |wanted| {
+            starts.iter().enumerate().filter(move |(_, start)| **start == wanted).map(|(row, _)| array.value(row))
         };
-        for (row, (from, length)) in padded(array).enumerate() {
-            let start = prefix(from, length);
-            if start < least.0 || (start == least.0 && exceeds(row, least.1) && array.value(row) < array.value(least.1))
-            {
-                least = (start, row);
-            }
-            if start > greatest.0
-                || (start == greatest.0 && exceeds(row, greatest.1) && array.value(row) > array.value(greatest.1))
-            {
-                greatest = (start, row);
-            }
-        }
-        let (least, greatest) = (array.value(least.1), array.value(greatest.1));
+        let (Some(least), Some(greatest)) = (those(low).min(), those(high).max()) else { return };
         let (min, max) = self.range.get_or_insert_with(|| (least.to_owned(), greatest.to_owned()));
         if least < min.as_str() {
             least.clone_into(min);
