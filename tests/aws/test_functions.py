@@ -173,7 +173,7 @@ def test_a_rebuild_goes_on_from_its_cursor_and_readers_keep_the_old_table(lake):
     for n in range(4):
         lake.ingest(lake.land(f"t/{n}.csv", f"id,v,c{n}\n0,{n},\n{n + 1},{n},\n"))
         lake.drive_all()
-    batch, rows = "SELECT batch_id FROM ledger.batches", "SELECT id, v FROM integration.t ORDER BY id"
+    rows = "SELECT id, v FROM integration.t ORDER BY id"
     before = lake.rows(rows)
     # Files of different columns share no part, so each is a round of its own.
     lake.configure("sources:\n  t: {primary_key: id, skip_when: id = '4'}\n", LANDFALL_WORK_SECONDS="0")
@@ -188,7 +188,7 @@ def test_a_rebuild_goes_on_from_its_cursor_and_readers_keep_the_old_table(lake):
             work = integrate.invoke(work)
         seen.append(lake.rows(rows))
     assert seen == [before] * 3 + [before[:-1]] * 2
-    assert len(lake.rows(f"{batch} WHERE state = 'integrated'")) == 4
+    assert len(lake.rows("SELECT file FROM ledger.batches WHERE state = 'integrated'")) == 4
 
 
 def test_dropped_connections_and_lost_replies_change_nothing(lake):

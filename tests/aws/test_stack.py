@@ -221,10 +221,13 @@ sys.path += [{str(ROOT)!r}, {str(ROOT / "tests/aws")!r}]
 __import__("crashing_stage").serve({str(BIN / "stage")!r}, pathlib.Path({str(stack.folder)!r}))
 """
     write_zip(bootstrap.encode(), zips / "stage.zip")
+    # The merge, too, has to go on from a cursor.
+    write_zip(f"#!/bin/sh\nLANDFALL_ROUND_ROWS=9000 exec '{BIN / 'integrate'}'\n".encode(), zips / "integrate.zip")
     stack.deploy(zips, PieceBytes=500_000, WorkSeconds=0, Concurrency=2)
     stack.copy_in(stack.folder / "landing")
     stack.settle()
     assert (stack.folder / "crashed").exists() and stack.failures() == []
+    assert stack.s3.list_objects_v2(Bucket=stack.outputs["TablesBucket"], Prefix="work/merges/")["KeyCount"] > 2
     client = stack.aws.client("stepfunctions")
     runs = [
         run for each in stack.executions() for run in client.list_map_runs(executionArn=each["executionArn"])["mapRuns"]

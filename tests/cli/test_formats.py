@@ -7,6 +7,7 @@ import json
 import zipfile
 from decimal import Decimal
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -175,6 +176,42 @@ def test_parquet_keeps_its_own_types_and_meets_the_recorded_ones(project):
         ("2.0", "10001!", "0.1", "9999-12-31", "Al", "[1,2]"),
         ("", "NA!", "inf", "", "", ""),
     ]
+
+
+@pytest.mark.parametrize("dictionaries", [True, False])
+def test_parquet_text_is_the_same_with_dictionaries_and_without(project, dictionaries):
+    project.sources(
+        t={
+            "primary_key": "id",
+            "columns": {"n": "integer"},
+            "skip_when": "kind = 'secret'",
+            "checks": ["kind <> 'wrong'"],
+            "deleted_when": "kind = 'gone'",
+        }
+    )
+    kinds, count = ["a", "", None, "secret", "wrong", "gone", 'b "é"\n'], 30_000
+    ids = [f"k{n // 7}-{kinds[n % 7] == 'secret'}" if n % 1000 else "" for n in range(count)]
+    columns = {
+        "id": ids,
+        "kind": [kinds[n % 7] for n in range(count)],
+        "n": ["many" if n % 11 == 0 else str(n % 9) for n in range(count)],
+        "price": pa.array([Decimal(n - 9) / 100 for n in range(count)], pa.decimal128(9, 2)),
+    }
+    project.load("t/a.parquet", parquet(pa.table(columns), use_dictionary=dictionaries, row_group_size=20_000), 3)
+    read = [n for n in range(count) if kinds[n % 7] != "secret"]
+    good = [n for n in read if ids[n] and n % 11 and kinds[n % 7] != "wrong"]
+    staged = project.text("SELECT id, coalesce(kind, 'NULL'), n FROM staged.t ORDER BY _line")
+    assert staged == [(ids[n], "NULL" if n % 7 == 2 else kinds[n % 7], str(n % 9)) for n in good]
+    last = {ids[n]: n for n in good}.values()
+    assert project.rows("SELECT _line FROM integration.t ORDER BY 1") == [(n + 1,) for n in last if n % 7 != 5]
+    records = [json.loads(record) for (record,) in project.text("SELECT _record FROM quarantine.t ORDER BY _line")]
+    bad = sorted(set(read) - set(good))
+    assert records == [
+        {"id": ids[n], "kind": kinds[n % 7], "n": columns["n"][n], "price": f"{(n - 9) / 100:.2f}"} for n in bad
+    ]
+    for part in (project.root / "lake/staged/t").iterdir():
+        assert b"True" not in part.read_bytes(), "a dictionary keeps a skipped row's value"
+        assert pq.read_table(part).num_rows == len(pl.read_parquet(part)) > 0
 
 
 def test_quotes_and_line_breaks_survive_every_cut_of_a_large_file(project):

@@ -239,7 +239,9 @@ def test_a_model_spills_and_one_that_cannot_names_the_remedy(project, monkeypatc
     project.write("models/sorted.sql", "SELECT k FROM wide ORDER BY k")
     project.run()
     assert project.rows("SELECT * FROM grouped, joined, (SELECT count(*) FROM sorted)") == [(10**6, 10**6, 0, 10**6)]
-    project.write("models/whole.sql", "SELECT array_agg(k) AS keys FROM wide")
+    project.write(
+        "models/whole.sql", "SELECT array_agg(k) AS keys, array_agg(n) AS ups, array_agg(-n) AS downs FROM wide"
+    )
     assert "config(engine='athena')" in project.run(status=1)
 
 

@@ -1,16 +1,19 @@
 //! Runs on a landing folder, which fail and lose power at any call while files go on being dropped and overwritten.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use fastrand::Rng;
-use landfall_domain::{Digest, ErrorKind, Project, Result};
+use landfall_domain::{Digest, ErrorKind, Progress, Project, Result};
 use landfall_ingest::Settle;
 use landfall_pipeline::{load, take_in};
-use landfall_store::{Lake, Version};
+use landfall_store::{Lake, Version, paths};
+use landfall_table::Table;
 
 use crate::faults::{Weather, World};
-use crate::observe::{check_tables, ensure};
+use crate::memory::lake_in;
+use crate::observe::{check_tables, ensure, rows};
 use crate::uploads::{SOURCE, STRATEGIES, Setup, Upload, random_uploads};
 
 fn run(lake: &Lake, project: &Project, landing: &Path) -> Result<()> {
@@ -73,4 +76,34 @@ fn runs_on_a_folder_survive_any_fault() {
         let setup = Setup::random(STRATEGIES[seed as usize % STRATEGIES.len()], &mut dice);
         alone.install(|| survives(setup, &mut dice)).unwrap_or_else(|error| panic!("seed {seed}, {setup:?}: {error}"));
     }
+}
+
+/// Writes over a file just as stage starts to read it.
+struct Meddler(PathBuf);
+
+impl Progress for Meddler {
+    fn start(&self, doing: &str, _: u64) {
+        if doing.starts_with("staging") {
+            std::fs::write(&self.0, "v\nlate\n").unwrap();
+        }
+    }
+}
+
+#[test]
+fn what_stage_read_in_landing_counts_only_if_raw_has_the_same_bytes() {
+    let (landing, lake) = (tempfile::tempdir().unwrap(), lake_in(Arc::default(), Arc::default()));
+    let mut project = Project::new([("landfall.yml".into(), "sources: {t: {}}".into())].into()).unwrap();
+    lake.adopt(&mut project).unwrap();
+    let file = landing.path().join("t/a.csv");
+    std::fs::create_dir(landing.path().join("t")).unwrap();
+    std::fs::write(&file, "v\nkept\n").unwrap();
+    // With one thread, the copy is finished first.
+    let alone = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    let intake = alone.install(|| take_in(&lake, &project, landing.path(), Settle::default(), &Meddler(file))).unwrap();
+    assert_eq!(load(&lake, &project, &intake.staged, &()).remove(0).failure, None);
+    let table = Table::new(&lake.tables, paths::integration(SOURCE));
+    let current = table.latest().unwrap().unwrap();
+    let batches = current.files.iter().flat_map(|file| table.scan(file, &current.schema).unwrap());
+    assert_eq!(rows(batches, &["v"]).unwrap(), [["kept"]]);
+    assert_eq!(lake.tables.list(&paths::staged(SOURCE)).unwrap().len(), 1);
 }

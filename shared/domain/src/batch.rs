@@ -53,10 +53,14 @@ pub struct Batch {
     pub receipt: Receipt,
     /// Changes whenever the batch needs another look from integrate, and is never repeated.
     pub change: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub retraction: Option<Retraction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub staging: Option<Staging>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub settlement: Option<Settlement>,
     /// Why a step gave up on the batch. It stays pending, and success clears this.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
 }
 
@@ -65,16 +69,20 @@ pub struct Batch {
 pub struct Staging {
     pub epoch: String,
     /// Why the whole file was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rejection: Option<String>,
     pub counts: Counts,
     /// The staged rows, in the file's order.
     pub staged: Vec<Slice>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quarantined: Vec<Slice>,
     /// Quarantined rows by reason, the commonest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Fault>,
     /// What was recognised in the file: its format, separator, spellings.
     pub recognised: Vec<String>,
     /// What a person should know: titles and totals passed over, unread sheets, an empty file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
 

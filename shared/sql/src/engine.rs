@@ -90,6 +90,8 @@ fn session(clock: Time, memory_bytes: usize, frugal: bool) -> Result<SessionStat
         // DataFusion sorts for a join only where it may partition.
         config = config.with_target_partitions(2).with_batch_size(1024);
         config.options_mut().optimizer.prefer_hash_join = false;
+        // Batches that are sorted together then share their text, which each is charged for in full and cannot spill.
+        config.options_mut().execution.sort_in_place_threshold_bytes = 0;
     }
     let resources = RuntimeEnvBuilder::new()
         .with_memory_pool(Arc::new(Halves::new(memory_bytes, frugal)))

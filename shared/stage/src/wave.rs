@@ -87,7 +87,9 @@ impl<'a> Wave<'a> {
 
     /// Reads batches, which are in arrival order, and stores their rows. Each group is encoded while the next is read.
     pub fn read_all<'b>(&self, mut batches: &'b [Record<Batch>], state: &SourceState) -> Result<Fold<'b>> {
-        let (mut fold, mut sharing, mut pushed) = (Fold::new(state), Sharing::new(self.crew.shop), 0);
+        let mut fold = Fold::new(state);
+        // The two groups are recorded apart, so they share no part.
+        let [mut teachers, mut others] = [(); 2].map(|()| Sharing::new(self.crew.shop));
         // A small first file is read alone, so that the others need not each infer the same types.
         let mut scouts = state.schema.versions.is_empty() && batches[0].receipt.bytes <= SMALL_BYTES;
         while !batches.is_empty() && !fold.is_cut_short {
@@ -100,16 +102,17 @@ impl<'a> Wave<'a> {
                 let group = group.par_iter().zip(priors(group, &fold.schema)).with_max_len(1);
                 group.map(|(batch, prior)| self.read(batch, prior)).collect::<Result<Vec<_>>>()
             };
-            let (shared, read) = rayon::join(|| sharing.push(&mut fold.others[pushed..]), read);
-            pushed = shared.map(|()| fold.others.len())?;
-            for read in read? {
+            let push = || teachers.push(&mut fold.teachers).and_then(|()| others.push(&mut fold.others));
+            let (pushed, read) = rayon::join(push, read);
+            for read in pushed.and(read)? {
                 let again = |batch: &'b Record<Batch>, schema: &Schema| {
                     self.read(batch, schema.prior(&batch.receipt.arrival()).into()).map(Some)
                 };
                 self.learn(&mut fold, read, again)?;
             }
         }
-        sharing.finish(&mut fold.others).map(|()| fold)
+        teachers.finish(&mut fold.teachers)?;
+        others.finish(&mut fold.others).map(|()| fold)
     }
 
     /// Folds in one batch. `again` reads it under a newer schema, or declines to.
@@ -169,9 +172,7 @@ impl<'a> Wave<'a> {
             state.restart(schema);
             return self.lake.write(vec![source_write(name, state)?]).map(|_| false);
         }
-        let Fold { schema, mut teachers, mut others, is_cut_short, .. } = fold;
-        // The two groups are recorded apart, so they share no part.
-        [&mut teachers, &mut others].into_iter().try_for_each(|group| Sharing::new(shop).finish(group))?;
+        let Fold { schema, teachers, others, is_cut_short, .. } = fold;
         self.lake.tables.sync()?;
         let units = |group: &[Read<'_>], epoch: &str| {
             group.par_iter().with_min_len(128).map(|read| self.writes(read, epoch)).collect::<Result<Vec<_>>>()
@@ -221,15 +222,18 @@ fn priors(group: &[Record<Batch>], schema: &Schema) -> Vec<Arc<Prior>> {
 struct Sharing<'a> {
     staged: Shared<'a>,
     quarantined: Shared<'a>,
+    /// How many of the batches have been pushed.
+    pushed: usize,
 }
 
 impl<'a> Sharing<'a> {
     fn new(shop: &'a Workshop<'a>) -> Self {
-        Self { staged: Shared::new(&shop.staged), quarantined: Shared::new(&shop.quarantine) }
+        Self { staged: Shared::new(&shop.staged), quarantined: Shared::new(&shop.quarantine), pushed: 0 }
     }
 
     fn push(&mut self, group: &mut [Read<'_>]) -> Result<()> {
-        segments(group).try_for_each(|done| {
+        let first = std::mem::replace(&mut self.pushed, group.len());
+        segments(&mut group[first..]).try_for_each(|done| {
             self.staged.push(&mut done.staged).and_then(|()| self.quarantined.push(&mut done.quarantined))
         })
     }

@@ -3,13 +3,13 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use bytes::Bytes;
 use landfall_domain::{Context, Error, Result};
 use roaring::RoaringBitmap;
 use xxhash_rust::xxh3::xxh3_64;
 
 const NULL: u64 = 0x6e75_6c6c_6b65_7921;
-const MICROS_A_DAY: i64 = 86_400_000_000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct KeyIndex {
@@ -81,7 +81,7 @@ fn fold_column(hashes: &mut [u64], column: &ArrayRef) -> Result<()> {
             );
         }
         DataType::Date32 => {
-            let micros = |day| i64::from(day).wrapping_mul(MICROS_A_DAY) as u64;
+            let micros = |day| i64::from(day).wrapping_mul(MICROSECONDS_IN_DAY) as u64;
             fold(hashes, nulls, values(column.as_primitive::<Date32Type>().values(), micros));
         }
         DataType::Timestamp(..) => {

@@ -67,7 +67,7 @@ impl<'a> Columns<'a> {
         Ok(node)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, node: usize, row: usize, cell: Cell) -> Result<(), String> {
         match self.nodes[node].column.map(|column| &mut self.cells[column]) {
             Some(cells) if cells.len() == row => {
@@ -79,6 +79,7 @@ impl<'a> Columns<'a> {
     }
 
     /// For a new key, a key that earlier rows lacked, or a name that this record has used already, which gets `_2`.
+    #[cold]
     fn set_elsewhere(&mut self, node: usize, row: usize, cell: Cell) -> Result<(), String> {
         let mut column = match self.nodes[node].column {
             Some(column) => column,
@@ -105,7 +106,7 @@ impl<'a> Columns<'a> {
         }
         self.places.insert(name.clone(), self.names.len());
         self.names.push(name);
-        self.cells.push(Vec::new());
+        self.cells.push(Vec::with_capacity(128));
         match check_limits(&self.names) {
             Err(ReadError::Rejected(reason)) => {
                 Err(format!("{reason}. Declare an object with ever-changing keys as json"))

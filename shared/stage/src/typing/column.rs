@@ -10,13 +10,14 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit,
     TimestampMicrosecondType,
 };
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use landfall_domain::ColumnType;
 use landfall_formats::{Block, Cells, Kind, Result, text_array};
 use landfall_table::{arrow_type, keyed_text_type};
 
 use super::reading::is_same;
 use super::{Convention, Reading};
-use crate::values::instant::{MICROS_A_DAY, read_iso_date, read_iso_time};
+use crate::values::instant::{read_iso_date, read_iso_time};
 use crate::values::number::{POWERS, read_plain};
 use crate::values::{Family, Spelling, Value, read_boolean};
 
@@ -270,7 +271,7 @@ impl Converter<'_> {
         let (mut days, zone, declared) = (self.iso_days(), self.spelling.zone, self.reading.is_declared());
         let usual = |from: &[u8], length: usize, kind| {
             let time = read_iso_time(from.get(10..length).filter(|_| zone.is_none())?)?;
-            Some(i64::from(days(from, kind)?) * MICROS_A_DAY + time)
+            Some(i64::from(days(from, kind)?) * MICROSECONDS_IN_DAY + time)
         };
         let fit = |value| match value {
             // A date in an inferred column is midnight in UTC, as it is when a column of dates widens.

@@ -5,7 +5,6 @@ use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeZone};
 
 use super::{Both, Spelling};
 
-pub const MICROS_A_DAY: i64 = 86_400_000_000;
 const MONTHS: [&str; 12] = [
     "january",
     "february",

@@ -208,7 +208,7 @@ mod tests {
                 let careful = instant::read(&text, false, plain).map(|instant| instant?.micros(None));
                 assert_eq!(
                     careful,
-                    [Some(i64::from(day) * instant::MICROS_A_DAY + time); 2],
+                    [Some(i64::from(day) * arrow::temporal_conversions::MICROSECONDS_IN_DAY + time); 2],
                     "{}",
                     text.escape_ascii()
                 );
