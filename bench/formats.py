@@ -8,6 +8,7 @@ The peers' times leave out Python's start and imports. With bad rows they are to
 import argparse
 import gzip
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -101,11 +102,16 @@ def with_landfall(binary: Path, mode: str, project: Path) -> None:
 
 
 def compare(kind: str, rows: int, options: argparse.Namespace, project: Path) -> None:
-    file, out = project / "landing/t" / f"sales.{kind}", project / "peer.parquet"
+    file = project / "landing/t" / f"sales.{kind}"
     file.parent.mkdir(parents=True)
 
-    def timed(work: Callable[[], None]) -> float:
-        shutil.rmtree(project / "lake", ignore_errors=True)
+    def timed(name: str, work: Callable[[], None]) -> float:
+        # Each starts alike: its own last output has just been removed, and nothing is left to write to the disk.
+        if name == "landfall":
+            shutil.rmtree(project / "lake", ignore_errors=True)
+        else:
+            (project / f"{name}.parquet").unlink(missing_ok=True)
+        os.sync()
         started = time.perf_counter()
         work()
         return time.perf_counter() - started
@@ -113,14 +119,13 @@ def compare(kind: str, rows: int, options: argparse.Namespace, project: Path) ->
     for mode in ("declared", "inferred", "bad rows"):
         if mode != "inferred":
             write(file, kind, rows, mode == "bad rows", options.seed)
-            subprocess.run(["sync"], check=True)
         contenders = {
             "landfall": lambda mode=mode: with_landfall(options.landfall, mode, project),
-            "polars": lambda mode=mode: with_polars(file, kind, mode, out),
+            "polars": lambda mode=mode: with_polars(file, kind, mode, project / "polars.parquet"),
         }
         if kind not in ("zip", "xlsx"):
-            contenders["duckdb"] = lambda mode=mode: with_duckdb(file, kind, mode, out)
-        runs = [{name: timed(work) for name, work in contenders.items()} for _ in range(options.runs)]
+            contenders["duckdb"] = lambda mode=mode: with_duckdb(file, kind, mode, project / "duckdb.parquet")
+        runs = [{name: timed(name, work) for name, work in contenders.items()} for _ in range(options.runs)]
         seconds = {name: statistics.median(run[name] for run in runs) for name in contenders}
         ours, peer = seconds.pop("landfall"), min(seconds, key=lambda name: seconds[name])
         print(

@@ -3,9 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryBuilder, StringArray, UInt32Array};
-use arrow::compute::take;
-use landfall_domain::Context;
+use arrow::array::ArrayRef;
 
 use crate::spell::spell;
 use crate::{Result, Totals};
@@ -53,7 +51,7 @@ impl Cell {
     }
 
     #[inline]
-    fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         (self.packed & 0x0fff_ffff) as usize
     }
 }
@@ -73,7 +71,7 @@ impl<'a> Bytes<'a> {
 
     /// The cell's bytes and all that follow them.
     #[inline]
-    fn from(&self, cell: Cell) -> &[u8] {
+    pub fn from(&self, cell: Cell) -> &[u8] {
         let start = cell.start as usize;
         if start < self.data.len() { &self.data[start..] } else { &self.extra[start - self.data.len()..] }
     }
@@ -210,55 +208,6 @@ impl Block<'_> {
         self.columns.push(Column::Cells { first: self.cells.len(), stride: 0 });
         self.cells.push(self.bytes.append(Kind::Plain, |extra| extra.extend(value.as_bytes())));
         self.names = self.names.iter().cloned().chain([name.to_owned()]).collect();
-    }
-
-    /// These records as they were written or, in a binary format, as JSON objects of text.
-    pub fn records(&self, rows: &[usize]) -> Result<StringArray> {
-        let mut records = BinaryBuilder::with_capacity(rows.len(), rows.len() * 24 * self.names.len());
-        if !self.records.is_empty() || rows.is_empty() {
-            rows.iter().for_each(|&row| records.append_value(self.bytes.get(self.records[row])));
-        } else {
-            self.each_as_json(rows, |object| records.append_value(object))?;
-        }
-        Ok(StringArray::try_from_binary(records.finish()).context("listing records")?)
-    }
-
-    fn each_as_json(&self, rows: &[usize], mut each: impl FnMut(&[u8])) -> Result<()> {
-        let chosen = UInt32Array::from_iter_values(rows.iter().map(|&row| row as u32));
-        let (mut spelt, mut cells, mut keys) = (Bytes::default(), Vec::new(), Vec::new());
-        for (name, column) in self.names.iter().zip(&self.columns) {
-            match *column {
-                Column::Cells { first, stride } => {
-                    cells.extend(rows.iter().map(|row| self.cells[first + row * stride]))
-                }
-                Column::Typed(ref values) => {
-                    spell(&take(values, &chosen, None).context(name)?, &mut spelt, &mut cells)?
-                }
-            }
-            // Names hold only letters, digits and `_`.
-            keys.push(format!("{}\"{name}\":\"", if keys.is_empty() { '{' } else { ',' }));
-        }
-        let mut object = Vec::new();
-        for row in 0..rows.len() {
-            for ((key, column), cells) in keys.iter().zip(&self.columns).zip(cells.chunks(rows.len())) {
-                let text = if matches!(column, Column::Typed(_)) { &spelt } else { &self.bytes }.get(cells[row]);
-                object.extend_from_slice(key.as_bytes());
-                let is_bare =
-                    cells[row].kind() == Kind::Native || text.iter().all(|byte| !matches!(byte, ..b' ' | b'"' | b'\\'));
-                if is_bare && !cells[row].is_missing() {
-                    object.extend_from_slice(text);
-                    object.push(b'"');
-                } else {
-                    object.pop();
-                    let value = str::from_utf8(text).ok().filter(|_| !cells[row].is_missing());
-                    serde_json::to_writer(&mut object, &value).context("listing records")?;
-                }
-            }
-            object.push(b'}');
-            each(&object);
-            object.clear();
-        }
-        Ok(())
     }
 
     /// Whether a block that has taken `bytes` of input should end. Wide rows need more bytes to be worth a batch.

@@ -15,6 +15,7 @@ mod marks;
 mod parquet;
 #[cfg(test)]
 mod properties;
+mod records;
 mod segment;
 mod spell;
 mod stream;
