@@ -184,6 +184,11 @@ impl Block<'_> {
         (!head.columns.is_empty()).then_some(head)
     }
 
+    /// A block whose one column is these values.
+    pub fn of(values: ArrayRef) -> Self {
+        Self { lines: vec![0; values.len()], columns: vec![Column::Typed(values)], ..Self::default() }
+    }
+
     /// The column's values, if its file typed them.
     pub fn typed(&self, column: usize) -> Option<&ArrayRef> {
         if let Column::Typed(values) = &self.columns[column] { Some(values) } else { None }

@@ -3,15 +3,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, PrimitiveArray, StringArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int32DictionaryArray, NullArray, PrimitiveArray, StringArray,
+};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit,
     TimestampMicrosecondType,
 };
 use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
-use landfall_domain::ColumnType;
+use landfall_domain::{ColumnType, Context};
 use landfall_formats::{Block, Cells, Kind, Result, text_array};
 use landfall_table::{arrow_type, keyed_text_type};
 
@@ -55,6 +57,12 @@ pub fn convert(block: &mut Block<'_>, column: usize, reading: Reading, spelling:
     if let Some(array) = block.typed(column).and_then(|typed| already_typed(typed, reading, spelling)) {
         return Ok(Typed { reading, array, misfits: Vec::new(), relied: false });
     }
+    if let Some(keyed) = block.typed(column).and_then(|typed| typed.as_dictionary_opt())
+        && reading.kind.is_some()
+        && keyed.values().len() < keyed.len() / 4
+    {
+        return convert_entries(keyed, reading, spelling);
+    }
     let semicolons = block.semicolons;
     let cells = block.cells(column)?;
     let mut converter = Converter {
@@ -80,6 +88,17 @@ pub fn convert(block: &mut Block<'_>, column: usize, reading: Reading, spelling:
     };
     let relied = converter.relied || !converter.misfits.is_empty();
     Ok(Typed { reading, array, misfits: converter.misfits, relied })
+}
+
+/// Reads each of a dictionary's entries once, however many rows hold it.
+fn convert_entries(keyed: &Int32DictionaryArray, reading: Reading, spelling: &Spelling) -> Result<Typed> {
+    let entries = convert(&mut Block::of(keyed.values().clone()), 0, reading, spelling)?;
+    let (keys, mut is_misfit) = (keyed.keys(), vec![false; keyed.values().len()]);
+    entries.misfits.iter().for_each(|&entry| is_misfit[entry as usize] = true);
+    let holds_one = |row| is_misfit.get(keys.values()[row] as usize) == Some(&true);
+    let rows = BooleanBuffer::collect_bool(keys.len(), holds_one);
+    let misfits = rows.set_indices_u32().filter(|&row| keys.is_valid(row as usize)).collect();
+    Ok(Typed { array: take(&entries.array, keys, None).context("reading a dictionary")?, misfits, ..entries })
 }
 
 /// Values that a Parquet file typed, if they become the wanted type with no doubt and no loss.
@@ -126,8 +145,9 @@ fn already_typed(typed: &ArrayRef, reading: Reading, spelling: &Spelling) -> Opt
 fn within<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &ArrayRef, limit: i128) -> bool {
     let array = array.as_primitive::<T>();
     // What lies under a NULL can only send the column the careful way.
-    let largest = array.values().iter().fold(0, |largest, &value| largest.max(value.into().unsigned_abs()));
-    largest < limit as u128
+    let sizes = || array.values().iter().map(|&value| value.into().unsigned_abs());
+    // Their bits together are at most twice the largest, and quicker to find.
+    sizes().fold(0, |any, size| any | size) < limit as u128 || sizes().all(|size| size < limit as u128)
 }
 
 impl Converter<'_> {
