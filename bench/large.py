@@ -7,6 +7,7 @@ wide        500 columns, beside DuckDB and Polars converting them to Parquet
 plain       5 million rows with deletion vectors, and without
 huge        one 10 GB file, against the rate on 466 MB; it needs 25 GB of disk
 keys        100 million rows in which every key comes 19 times
+tenfold     the race's backfills and recent changes, at its size and at ten times the rows
 """
 
 import argparse
@@ -14,6 +15,7 @@ import gzip
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -21,7 +23,7 @@ from pathlib import Path
 
 import duckdb
 import polars as pl
-from workloads import SALES, Generator
+from workloads import SALES, WORKLOADS, Generator, Workload
 
 KEYED = {"primary_key": SALES.key, "revision": SALES.revision}
 DECLARED = {"columns": {name: kind for name, (kind, _) in SALES.columns.items()}}
@@ -37,10 +39,8 @@ class Bench:
         (self.project / "landing/t").mkdir(parents=True)
         return self.project / "landing/t"
 
-    def load(self, label: str, source: dict, status: int = 0) -> float:
-        """Loads landing into a new lake, and returns the megabytes a second."""
-        shutil.rmtree(self.project / "lake", ignore_errors=True)
-        (self.project / "landfall.yml").write_text(json.dumps({"sources": {"t": source}}))
+    def run(self, status: int = 0) -> tuple[float, int, str]:
+        """The seconds, the megabytes of memory, and the first line of the summary."""
         os.sync()
         command = ["/usr/bin/time", "-f", "%M", "prlimit", f"--as={1 << 30}", str(self.binary), "run"]
         started = time.perf_counter()
@@ -48,8 +48,15 @@ class Bench:
         seconds, said = time.perf_counter() - started, done.stderr.splitlines()
         if done.returncode != status:
             raise SystemExit(done.stderr)
+        return seconds, int(said[-1]) >> 10, said[0]
+
+    def load(self, label: str, source: dict, status: int = 0) -> float:
+        """Loads landing into a new lake, and returns the megabytes a second."""
+        shutil.rmtree(self.project / "lake", ignore_errors=True)
+        (self.project / "landfall.yml").write_text(json.dumps({"sources": {"t": source}}))
+        seconds, memory, said = self.run(status)
         size = sum(file.stat().st_size for file in (self.project / "landing/t").iterdir()) / 1e6
-        print(f"{label:24} {size:8.1f} MB {seconds:7.2f} s {int(said[-1]) >> 10:5} MB memory  {said[0]}", flush=True)
+        print(f"{label:24} {size:8.1f} MB {seconds:7.2f} s {memory:5} MB memory  {said}", flush=True)
         return size / seconds
 
     def sales(self, files: int) -> Path:
@@ -113,11 +120,38 @@ class Bench:
     def keys(self) -> None:
         self.repeated("100 million rows", 19, new_keys=False)
 
+    def backfill_and_change(self, w: Workload, files: Path) -> tuple[float, float, float]:
+        """The backfill's seconds and memory, and the seconds of the recent changes."""
+        landing = self.landing()
+        columns = {name: kind for name, (kind, _) in w.columns.items()}
+        source = {"primary_key": w.key, "revision": w.revision, "columns": columns}
+        (self.project / "landfall.yml").write_text(json.dumps({"sources": {"t": source}}))
+        (self.project / "models").mkdir()
+        (self.project / "models/summary.sql").write_text(w.mart.format(table="{{ ref('t') }}"))
+        shutil.copytree(files / "history", landing, copy_function=os.link, dirs_exist_ok=True)
+        seconds, memory, _ = self.run()
+        shutil.copytree(files / "recent", landing, copy_function=os.link, dirs_exist_ok=True)
+        return seconds, memory, self.run()[0]
+
+    def tenfold(self) -> None:
+        for w in WORKLOADS.values():
+            folders = {scale: self.scratch / f"{w.name}-times-{scale}" for scale in (1, 10)}
+            for scale, folder in folders.items():
+                generator = Generator(w, w.rows * scale, int(time.time()))
+                generator.history(folder / "history", 8)
+                generator.correction(folder / "recent", w.rows // 50)
+            runs = [[self.backfill_and_change(w, folder) for folder in folders.values()] for _ in range(3)]
+            for at, label in enumerate(["backfill seconds", "backfill memory", "recent seconds"]):
+                once, ten = (statistics.median(run[size][at] for run in runs) for size in (0, 1))
+                print(f"{w.name:8} {label:17} {once:8.3f} {ten:8.3f} {ten / once:6.2f}x", flush=True)
+            for folder in folders.values():
+                shutil.rmtree(folder)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--landfall", type=lambda path: Path(path).resolve(), required=True)
-    parser.add_argument("cases", nargs="*", default=["limits", "wide", "plain", "huge", "keys"])
+    parser.add_argument("cases", nargs="*", default=["limits", "wide", "plain", "huge", "keys", "tenfold"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options.landfall, Path(scratch))

@@ -61,7 +61,8 @@ impl Segment {
 }
 
 pub(crate) fn check_utf8(data: &[u8], first_line: u64, newline: u8, source: &Source) -> Result<()> {
-    let Err(error) = simdutf8::compat::from_utf8(data) else { return Ok(()) };
+    // Only the slower check says where the fault is.
+    let Err(error) = simdutf8::basic::from_utf8(data).or_else(|_| str::from_utf8(data)) else { return Ok(()) };
     let line = first_line + count(&data[..error.valid_up_to()], newline);
     let expected = source.format.encoding.as_deref().unwrap_or("UTF-8");
     rejected(format!(

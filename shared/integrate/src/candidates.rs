@@ -15,7 +15,9 @@ use crate::filter::Filter;
 use crate::land::groups;
 
 /// This many new rows' hashes are in memory at once.
-const KEPT_ROWS: u64 = 6 << 20;
+const KEPT_ROWS: u64 = 7 << 20;
+/// Up to this many are also sorted, so that no file is opened for a row that only the filter lets through.
+const SORTED_ROWS: u64 = 1 << 17;
 
 /// Each contender's candidate rows, none of them dead. Also fills in the incoming parts' deletes.
 pub fn find(
@@ -39,12 +41,19 @@ pub fn find(
         kept = group.into_par_iter().map(take_in).collect::<Result<Vec<_>>>()?;
         new_keys.insert_rows(&kept).into_iter().for_each(|hash| contested.insert(hash));
     }
+    let is_few =
+        !held.is_empty() && incoming.iter().map(|part| u64::from(part.file.rows())).sum::<u64>() <= SORTED_ROWS;
+    let mut sorted: Vec<u32> = kept.iter().filter(|_| is_few).flat_map(|(index, _)| index.hashes()).collect();
+    sorted.sort_unstable();
     let contested = Mutex::new(contested);
     let probe = |(contender, overlaps): (&Contender, bool)| {
         let Some(index) = overlaps.then(|| reader.key_index(contender)).transpose()? else {
             return Ok(RoaringBitmap::new());
         };
         let mut rows = new_keys.rows(&index);
+        if is_few {
+            rows = rows.into_iter().filter(|&row| sorted.binary_search(&index.hash(row)).is_ok()).collect();
+        }
         if !rows.is_empty() {
             rows -= reader.dead(contender)?;
         }

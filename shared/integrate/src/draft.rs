@@ -12,9 +12,11 @@ use crate::land::Landed;
 use crate::merge::{Merge, Round, Wanted};
 use crate::plan::Plan;
 
-/// A round takes this many rows, and up to eight times as many when the table is much larger, since each round may
-/// have to read the hashes of all the table's keys.
-pub const ROUND_ROWS: u64 = 12 << 20;
+/// A round takes this many rows, whose filter fits the processor's cache.
+pub const ROUND_ROWS: u64 = 6 << 20;
+/// A round may have to read the hashes of all the table's keys. So it takes one part in this many of a large table's
+/// rows, up to this many times its usual number.
+const GROWTH: u64 = 16;
 const ROUND_BYTES: u64 = 4 << 30;
 const ROUND_PARTS: usize = 2_000;
 
@@ -75,7 +77,8 @@ impl Draft {
 
     fn round_size(&self, least_rows: u64) -> usize {
         let held = self.current.iter().filter(|_| !self.plan.afresh).flat_map(|current| &current.files);
-        let most_rows = (held.map(|file| u64::from(file.rows())).sum::<u64>() / 4).clamp(least_rows, 8 * least_rows);
+        let most_rows =
+            (held.map(|file| u64::from(file.rows())).sum::<u64>() / GROWTH).clamp(least_rows, GROWTH * least_rows);
         let (mut rows, mut bytes) = (0, 0);
         let fits = |part: &&Wanted| {
             let has_room = rows < most_rows && bytes < ROUND_BYTES;

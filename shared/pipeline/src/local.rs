@@ -8,6 +8,7 @@ use landfall_domain::{Context, Progress, Project, Result};
 use landfall_ingest::{FolderScan, Settle};
 use landfall_present::{Models, present};
 use landfall_store::{Folder, Lake, Sqlite, Store, check_format, paths};
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 use crate::upkeep::remove_orphan_parts;
 use crate::{Intake, Loaded, load, take_in, upkeep};
@@ -104,7 +105,7 @@ impl LocalLake {
         models: &Models,
         request: &PresentRequest,
         progress: &dyn Progress,
-        ingest: impl FnOnce(&Project) -> Result<Intake>,
+        ingest: impl FnOnce(&Project) -> Result<Intake> + Send,
     ) -> Result<Run> {
         let (lake, folder) = (&self.lake, self.root.join("lake"));
         let mark = |unfinished: bool| self.lock.set_len(unfinished.into()).context(folder.display());
@@ -116,8 +117,10 @@ impl LocalLake {
         }
         mark(true)?;
         lake.adopt(project)?;
-        let Intake { scan, staged, left_parts } = ingest(project)?;
-        let sources = load(lake, project, &staged, progress);
+        let take = || ingest(project).map(|intake| (load(lake, project, &intake.staged, progress), intake));
+        // These threads end before the models are built, which hands all their memory on to the SQL engine's.
+        let taken = ThreadPoolBuilder::new().build_scoped(ThreadBuilder::run, |pool| pool.install(take));
+        let (sources, Intake { scan, left_parts, .. }) = taken.context("starting threads")??;
         if sources.iter().any(|loaded| loaded.failure.is_some()) {
             return Ok(Run { scan, sources, release: None });
         }
