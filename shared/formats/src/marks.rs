@@ -1,5 +1,7 @@
 //! Finds the next of a few bytes, 64 at a time. Separators lie too close together for a `memchr` call each.
 
+use std::ops::Range;
+
 use wide::u8x32;
 
 /// A bit for each of 64 bytes that is one of those `wanted`.
@@ -17,6 +19,17 @@ pub fn find<const N: usize>(chunk: &[u8; 64], wanted: [u8x32; N]) -> u64 {
 #[cold]
 pub fn padded(rest: &[u8]) -> [u8; 64] {
     std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))
+}
+
+/// How often `byte` comes in a short range, without the cost of a call.
+#[inline]
+pub fn count_within(data: &[u8], range: Range<usize>, byte: u8) -> u64 {
+    let count = |at: usize| {
+        let chunk = data[at..].first_chunk().copied().unwrap_or_else(|| padded(&data[at..]));
+        let inside = !u64::MAX.unbounded_shl((range.end - at).min(64) as u32);
+        u64::from((find(&chunk, [u8x32::splat(byte)]) & inside).count_ones())
+    };
+    range.clone().step_by(64).map(count).sum()
 }
 
 pub struct Marks<'a, const N: usize> {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use arrow::array::{ArrayRef, Int64Array, NullBufferBuilder, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{ArrayRef, Int64Array, NullBufferBuilder, RecordBatch, StringArray};
 use arrow::buffer::OffsetBuffer;
 use landfall_domain::settings::Source;
 use landfall_domain::{Context, Error, Receipt, lineage};
@@ -10,51 +10,32 @@ use landfall_store::Store;
 
 use crate::{Block, Cells, Kind, Options, ReadError, Segment, read, trim};
 
-/// Values that average this many bytes are checked as UTF-8 one by one, since Arrow's own check is slow on accents.
-const PROSE_BYTES: usize = 64;
-
-/// The bytes from a cell's text on, and the text's length. `None` for NULL.
-#[inline(always)]
-fn content<'a>(cells: Cells<'a>, row: usize, null_words: &[String]) -> Option<(&'a [u8], usize)> {
-    let (mut from, mut length, kind) = cells.padded(row);
-    let is_edge = |byte: u8| byte <= b' ' || byte == 0xc2 || byte == 0xa0;
-    if kind == Kind::Plain && length > 0 && (is_edge(from[0]) || is_edge(from[length - 1])) {
-        from = trim(&from[..length]);
-        length = from.len();
-    }
-    let is_word = |word: &String| word.as_bytes() == &from[..length];
-    let is_null = (length == 0 && !matches!(kind, Kind::String | Kind::Text)) || null_words.iter().any(is_word);
-    (!is_null).then_some((from, length))
-}
-
 /// The column as text. An empty field is NULL, and so is each of `null_words`.
 pub fn text_array(cells: Cells<'_>, null_words: &[String]) -> Result<StringArray, Error> {
     const WORD: usize = 32;
     let rows = cells.rows();
     let bytes: usize = (0..rows).map(|row| cells.padded(row).1).sum();
-    if bytes >= PROSE_BYTES * rows {
-        let mut texts = StringBuilder::with_capacity(rows, bytes);
-        for row in 0..rows {
-            let text =
-                content(cells, row, null_words).map(|(from, length)| simdutf8::basic::from_utf8(&from[..length]));
-            texts.append_option(text.transpose().context("building a text column")?);
-        }
-        return Ok(texts.finish());
-    }
     let (mut values, mut ends, mut nulls) = (vec![0; bytes + WORD], vec![0; rows + 1], NullBufferBuilder::new(rows));
     let (mut end, mut valid) = (0, 0);
     for (row, slot) in ends[1..].iter_mut().enumerate() {
-        if let Some((from, length)) = content(cells, row, null_words) {
+        let (mut from, mut length, kind) = cells.padded(row);
+        let is_edge = |byte: u8| byte <= b' ' || byte == 0xc2 || byte == 0xa0;
+        if kind == Kind::Plain && length > 0 && (is_edge(from[0]) || is_edge(from[length - 1])) {
+            from = trim(&from[..length]);
+            length = from.len();
+        }
+        let is_word = |word: &String| word.as_bytes() == &from[..length];
+        if (length == 0 && !matches!(kind, Kind::String | Kind::Text)) || null_words.iter().any(is_word) {
+            nulls.append_n_non_nulls(row - valid);
+            nulls.append_null();
+            valid = row + 1;
+        } else {
             // A copy of a fixed size is two instructions, where one of any size is a call.
             match from.first_chunk::<WORD>().filter(|_| length <= WORD) {
                 Some(word) => values[end..end + WORD].copy_from_slice(word),
                 None => values[end..end + length].copy_from_slice(&from[..length]),
             }
             end += length;
-        } else {
-            nulls.append_n_non_nulls(row - valid);
-            nulls.append_null();
-            valid = row + 1;
         }
         *slot = end as i32;
     }

@@ -1,8 +1,7 @@
 //! Splits records into fields. A quote opens a value only at the start of a field, so `12" pipe` is plain text.
 
 use crate::block::Bytes;
-use crate::marks::Marks;
-use crate::segment::count;
+use crate::marks::{Marks, count_within};
 use crate::{Cell, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -209,6 +208,6 @@ impl<'a> Splitter<'a> {
         });
         self.marks.jump(close.map_or(data.len(), |close| close + 1));
         let cell = if from > open + 1 { unescaped } else { Cell::new(open + 1, close?, Kind::Quoted) };
-        Some((cell, close?, count(&data[open + 1..close?], self.dialect.newline)))
+        Some((cell, close?, count_within(data, open + 1..close?, self.dialect.newline)))
     }
 }
