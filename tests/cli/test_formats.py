@@ -214,6 +214,19 @@ def test_parquet_text_is_the_same_with_dictionaries_and_without(project, diction
         assert pq.read_table(part).num_rows == len(pl.read_parquet(part)) > 0
 
 
+def test_a_parquet_dictionary_that_stands_for_too_much_text_rejects_only_its_file(project):
+    project.sources(t={"primary_key": "id"})
+    for name, long_rows in [("a", 9000), ("b", 2)]:
+        keys = pa.array([int(n < long_rows) for n in range(9000)], pa.int32())
+        ids = pa.DictionaryArray.from_arrays(keys, ["short", "x" * 300_000])
+        project.drop(f"t/{name}.parquet", parquet(pa.table({"id": ids})))
+    assert "column id holds more than 256 MB of text" in project.run(status=3)
+    assert project.rows("SELECT _file, length(id) FROM integration.t ORDER BY 2") == [
+        ("t/b.parquet", 5),
+        ("t/b.parquet", 300_000),
+    ]
+
+
 def test_quotes_and_line_breaks_survive_every_cut_of_a_large_file(project):
     project.sources(t={"primary_key": "id"})
     project.load("t/a.csv", "id,note,size\n" + "".join(f'{n},"up\n{n},""down""",{n}" pipe\n' for n in range(150_000)))

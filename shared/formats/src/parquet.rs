@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, StringArray, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use landfall_domain::ColumnType;
@@ -17,9 +17,11 @@ use crate::container::{Reading, expands_too_far};
 use crate::header::{name_column, name_columns};
 use crate::input::Input;
 use crate::segment::Content;
-use crate::{Block, Position, ReadError, Result, rejected};
+use crate::{Block, Position, ReadError, Result, excerpt, rejected};
 
 const BLOCK_ROWS: usize = 8192;
+/// The most text that one column's keys may stand for in a block. Whoever reads the rows later must hold it.
+const BLOCK_TEXT_BYTES: usize = 256 << 20;
 const SEGMENT_ROWS: usize = 1 << 18;
 
 /// Some rows of one row group.
@@ -144,13 +146,41 @@ impl Rows {
             .with_limit(self.rows)
             .with_batch_size(BLOCK_ROWS);
         let (mut batches, end) = (guarded(|| reader.build())?.map_err(damaged)?, line + self.rows as u64);
+        let mut wordy = None;
         while let Some(batch) = guarded(|| batches.next())? {
             let batch = batch.map_err(damaged)?;
+            // A row group has one dictionary for each column.
+            let wordy = wordy.get_or_insert_with(|| {
+                Vec::from_iter((0..batch.num_columns()).filter(|&at| is_wordy(batch.column(at))))
+            });
+            if let Some(&column) = wordy.iter().find(|&&at| spelt_bytes(batch.column(at)) > BLOCK_TEXT_BYTES) {
+                return rejected(format!(
+                    "column {} holds more than {} MB of text in the {BLOCK_ROWS} rows from row {line}, which is the limit",
+                    excerpt(batch.schema_ref().field(column).name().as_bytes()),
+                    BLOCK_TEXT_BYTES >> 20
+                ));
+            }
             each(block(&batch, line, source)?)?;
             line += batch.num_rows() as u64;
         }
         if line == end { Ok(()) } else { Err(damaged("it holds fewer rows than it says")) }
     }
+}
+
+/// The entries of a column that is keys into a dictionary of text, and those keys.
+fn keyed_text(column: &ArrayRef) -> Option<(&StringArray, &Int32Array)> {
+    column.as_dictionary_opt().and_then(|keyed| Some((keyed.values().as_string_opt()?, keyed.keys())))
+}
+
+/// Whether a block of keys could stand for too much text.
+fn is_wordy(column: &ArrayRef) -> bool {
+    let longest = keyed_text(column).and_then(|(entries, _)| entries.offsets().lengths().max());
+    longest.is_some_and(|bytes| bytes * BLOCK_ROWS > BLOCK_TEXT_BYTES)
+}
+
+fn spelt_bytes(column: &ArrayRef) -> usize {
+    keyed_text(column)
+        .map_or(0, |(entries, keys)| keys.iter().flatten().map(|key| entries.value(key as usize).len()).sum())
 }
 
 /// The decoder panics on some damaged pages, and one bad file must not stop the others.

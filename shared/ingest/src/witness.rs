@@ -31,6 +31,11 @@ impl Witness {
         Self { path, bytes, checksums: vec![OnceLock::new(); bytes.div_ceil(BLOCK) as usize], differs: false.into() }
     }
 
+    /// A decoder may take a failed read for a fault in the file.
+    fn check<T>(&self, read: io::Result<T>) -> io::Result<T> {
+        read.inspect_err(|_| self.differs.store(true, SeqCst))
+    }
+
     /// Notes whole blocks that were read from `offset`. Only the file's last may be short.
     pub fn see(&self, offset: u64, content: &[u8]) {
         for (block, number) in content.chunks(BLOCK as usize).zip((offset / BLOCK) as usize..) {
@@ -54,7 +59,7 @@ impl Originals {
     /// The file from the start of the block that holds `offset`.
     fn blocks(&self, path: &str, offset: u64) -> Result<Blocks> {
         let witness = self.0.get(path).ok_or_else(|| Error::failed(format!("{path} is not being copied")))?.clone();
-        let file = File::open(&witness.path).context(witness.path.display())?;
+        let file = witness.check(File::open(&witness.path)).context(witness.path.display())?;
         Ok(Blocks { at: offset.min(witness.bytes) / BLOCK * BLOCK, witness, file })
     }
 }
@@ -88,7 +93,7 @@ impl Read for Blocks {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let length = BLOCK.min(self.witness.bytes - self.at) as usize;
         let block = into.get_mut(..length).ok_or(io::ErrorKind::InvalidInput)?;
-        self.file.read_exact_at(block, self.at)?;
+        self.witness.check(self.file.read_exact_at(block, self.at))?;
         self.witness.see(self.at, block);
         self.at += length as u64;
         Ok(length)
@@ -121,6 +126,9 @@ mod tests {
             assert_eq!(originals.agree_with(&copy), changed.is_none());
             assert!(!originals.agree_with(&Receipt { bytes: 600_001, ..copy.clone() }));
             assert!(originals.get_range(&copy.raw, 0..600_001).is_err());
+            file.as_file().set_len(10).unwrap();
+            assert!(originals.get_range(&copy.raw, 0..20).is_err() && !originals.agree_with(&copy));
+            std::fs::write(&file, &content).unwrap();
         }
     }
 }

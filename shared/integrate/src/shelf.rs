@@ -30,7 +30,8 @@ pub fn take(lake: &Lake, source: &str, basis: &Basis) -> Result<Option<Draft>> {
         note.used_at = now();
         if lake.write(vec![note.write(DRAFTS, source)?])? {
             let content = if is_overtaken { None } else { lake.tables.get(&path)? };
-            let draft = content.map(|content| serde_json::from_slice::<Draft>(&content)).transpose().context(path)?;
+            // One that another version of landfall saved may not parse, and then the merge starts again.
+            let draft = content.and_then(|content| serde_json::from_slice::<Draft>(&content).ok());
             return Ok(draft.filter(|draft| draft.basis == *basis));
         }
     }
