@@ -9,11 +9,10 @@ use fastrand::Rng;
 use landfall_audit::{compare, verify};
 use landfall_domain::messages::Split;
 use landfall_domain::{BatchId, ErrorKind, Result, Retraction, Time, now};
-use landfall_present::Models;
-use landfall_store::{Lake, paths};
+use landfall_store::{Lake, Write, paths};
 
 use crate::faults::{Broken, INJECTED, Tally, WORKERS, Weather, World};
-use crate::memory::{Bucket, Memory};
+use crate::memory::{Memory, lake_in};
 use crate::observe::{check_marts, check_tables, ensure};
 use crate::uploads::{SOURCE, STRATEGIES, Setup, random_uploads};
 use crate::workers::{Crew, Task};
@@ -120,22 +119,13 @@ fn simulate(seed: u64, broken: Option<Broken>) -> Result<Tally, String> {
         (random_uploads(dice.usize(2..=6), 4, &mut dice), dice.u8(..4) == 0, dice.u8(..10) == 0);
     let tasks = random_tasks(uploads.len(), setups.len() > 1, is_calm, &mut dice);
     let story = format!("seed {seed}, calm: {is_calm}, {setups:?}, {tasks:?}");
-    let (world, projects) = (
-        World::new(&mut dice, if is_calm { Weather::Calm } else { Weather::Cloud }, broken),
-        Vec::from_iter(setups.iter().map(|setup| setup.project())),
-    );
-    world.lake.adopt(&mut projects[0].clone()).unwrap();
+    let world = World::new(&mut dice, if is_calm { Weather::Calm } else { Weather::Cloud }, broken);
     let crew = Crew {
-        bucket: Bucket { uploads, landed: 0.into() },
-        models: Models::compile(&projects[0]).unwrap(),
         split: (dice.u8(..6) == 0).then_some(Split { piece_bytes: 40, whole_bytes: u64::MAX }),
-        pieces: 0.into(),
         round_rows: (dice.u8(..3) == 0).then(|| dice.u64(1..6)),
-        setups,
-        projects,
-        acknowledged: Mutex::default(),
-        confirmed: Mutex::default(),
+        ..Crew::new(setups, uploads)
     };
+    world.lake.adopt(&mut crew.projects[0].clone()).unwrap();
     let (queue, mut outcomes) =
         (Mutex::new(Queue { tasks, retries: 0, started: [None; WORKERS] }), vec![Ok(()); WORKERS]);
     std::thread::scope(|scope| {
@@ -162,6 +152,18 @@ fn no_schedule_loses_anything() {
     let failures: Vec<String> = failures.into_iter().filter_map(Result::err).collect();
     assert!(failures.is_empty(), "{} schedules failed:\n{}", failures.len(), failures.join("\n"));
     println!("seeds {seeds:?}: {:?}", tallies.into_iter().flatten().fold(Tally::default(), Tally::plus));
+}
+
+#[test]
+fn a_replay_is_finished_after_a_first_merge_that_stopped_before_its_last_write() {
+    let (mut dice, lake) = (Rng::with_seed(1), lake_in(Arc::default(), Arc::default()));
+    let setup = Setup::random(STRATEGIES[0], &mut dice);
+    let crew = Crew::new(vec![setup], random_uploads(1, 4, &mut dice));
+    lake.adopt(&mut setup.project()).unwrap();
+    crew.perform(&lake, Task::Event(0), now()).unwrap();
+    assert!(lake.write(vec![Write::delete("merged", SOURCE)]).unwrap());
+    crew.perform(&lake, Task::Replay, now()).unwrap();
+    assert_eq!(lake.merged(SOURCE).unwrap().unwrap().epoch, lake.source_state(SOURCE).unwrap().unwrap().epoch);
 }
 
 fn assert_noticed(broken: Broken) {

@@ -14,7 +14,7 @@ use landfall_store::Lake;
 
 use crate::memory::Bucket;
 use crate::observe::{View, check_release};
-use crate::uploads::{SOURCE, Setup};
+use crate::uploads::{SOURCE, Setup, Upload};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Task {
@@ -52,6 +52,21 @@ pub fn intake<'a>(lake: &'a Lake, project: &'a Project, landing: &'a Bucket) -> 
 }
 
 impl Crew {
+    pub fn new(setups: Vec<Setup>, uploads: Vec<Upload>) -> Self {
+        let projects = Vec::from_iter(setups.iter().map(|setup| setup.project()));
+        Self {
+            bucket: Bucket { uploads, landed: 0.into() },
+            models: Models::compile(&projects[0]).unwrap(),
+            setups,
+            projects,
+            split: None,
+            pieces: 0.into(),
+            round_rows: None,
+            acknowledged: Mutex::default(),
+            confirmed: Mutex::default(),
+        }
+    }
+
     pub fn in_force(&self, lake: &Lake) -> Result<Project> {
         let deployed = lake.deployed()?.unwrap();
         let project = self.projects.iter().find(|project| project.hash == deployed.hash).unwrap();
