@@ -9,6 +9,7 @@ mod fold;
 mod laptop;
 mod memory;
 mod observe;
+mod settling;
 mod simulation;
 mod strategies;
 mod uploads;

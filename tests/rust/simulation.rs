@@ -3,16 +3,17 @@
 //! sweep afterwards must bring every table to the plain fold. A schedule with no faults must get there with no sweep.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use landfall_audit::{compare, verify};
 use landfall_domain::messages::Split;
 use landfall_domain::{BatchId, ErrorKind, Result, Retraction, Time, now};
-use landfall_store::{Lake, Write, paths};
+use landfall_store::{Lake, paths};
 
 use crate::faults::{Broken, INJECTED, Tally, WORKERS, Weather, World};
-use crate::memory::{Memory, lake_in};
+use crate::memory::Memory;
 use crate::observe::{check_marts, check_tables, ensure};
 use crate::uploads::{SOURCE, STRATEGIES, Setup, random_uploads};
 use crate::workers::{Crew, Task};
@@ -92,7 +93,7 @@ fn check_outcome(lake: &Lake, crew: &Crew, is_calm: bool, replays: bool) -> Resu
         ensure(is_kept, || format!("the acknowledged batch of {} is missing", receipt.file))?;
     }
     if !is_calm {
-        crew.bucket.landed.store(crew.bucket.uploads.len(), std::sync::atomic::Ordering::SeqCst);
+        crew.bucket.landed.store(crew.bucket.uploads.len(), SeqCst);
         crew.perform(lake, Task::Deploy, now())?;
     }
     ensure(lake.pending_ids(SOURCE)?.is_empty(), || "batches are left pending".into())?;
@@ -152,18 +153,6 @@ fn no_schedule_loses_anything() {
     let failures: Vec<String> = failures.into_iter().filter_map(Result::err).collect();
     assert!(failures.is_empty(), "{} schedules failed:\n{}", failures.len(), failures.join("\n"));
     println!("seeds {seeds:?}: {:?}", tallies.into_iter().flatten().fold(Tally::default(), Tally::plus));
-}
-
-#[test]
-fn a_replay_is_finished_after_a_first_merge_that_stopped_before_its_last_write() {
-    let (mut dice, lake) = (Rng::with_seed(1), lake_in(Arc::default(), Arc::default()));
-    let setup = Setup::random(STRATEGIES[0], &mut dice);
-    let crew = Crew::new(vec![setup], random_uploads(1, 4, &mut dice));
-    lake.adopt(&mut setup.project()).unwrap();
-    crew.perform(&lake, Task::Event(0), now()).unwrap();
-    assert!(lake.write(vec![Write::delete("merged", SOURCE)]).unwrap());
-    crew.perform(&lake, Task::Replay, now()).unwrap();
-    assert_eq!(lake.merged(SOURCE).unwrap().unwrap().epoch, lake.source_state(SOURCE).unwrap().unwrap().epoch);
 }
 
 fn assert_noticed(broken: Broken) {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use landfall_domain::settings::Source;
 use landfall_domain::{BatchId, Digest, ErrorKind, Result, Time, is_passed_over, now};
-use landfall_store::{Expect, Lake, Scan, Version, Write};
+use landfall_store::{Expect, Lake, Version, Write};
 use rayon::prelude::*;
 
 use crate::bucket::batch_id;
@@ -132,10 +132,7 @@ pub fn stalled(
     let groups = waiting.chunks(GROUP).chain(failed.chunks(failed.len().div_ceil(FAILED_GROUPS).max(1)));
     let mut groups: Vec<Vec<_>> = groups.map(|group| group.iter().map(|batch| batch.id().clone()).collect()).collect();
     // A source that has never had a file still gets its declared columns, which models may wait for.
-    let is_new = state.is_none() && before.is_none();
-    // A first merge that stopped just short of its last write has left no epoch to compare.
-    let is_unfinished = || -> Result<bool> { Ok(merged.is_none() && !lake.scan_batches(name, Scan { limit: Some(1), ..Scan::default() })?.is_empty()) };
-    if ids.is_empty() && after.is_none() && (is_new || is_unfinished()?) {
+    if state.is_none() && ids.is_empty() && after.is_none() && before.is_none() {
         groups.push(Vec::new());
     }
     Ok(Stalled { groups, more_after: ids.last().filter(|_| ids.len() == most).cloned() })

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use landfall_domain::messages::{IntegrateOutcome, IntegrateRequest};
-use landfall_domain::{BatchId, Result, Settlement, Standing};
-use landfall_store::{Expect, Lake, Merged, Record, batch_units, merged_write};
+use landfall_domain::{Batch, BatchId, Result, Settlement, Standing};
+use landfall_store::{Expect, Lake, Merged, Record, batch_units, batch_writes, merged_write};
 use serde::{Deserialize, Serialize};
 
 /// Kept in each commit of a source's tables.
@@ -49,37 +49,53 @@ pub fn settle(
     let mut open: Vec<BatchId> = state.verdicts.iter().map(|verdict| verdict.batch_id.clone()).collect();
     let is_behind =
         |settlement: &Option<Settlement>| settlement.as_ref().is_none_or(|settled| settled.merge < state.merge);
+    let judge = |mut batch: Record<Batch>| {
+        let (Verdict { change, standing, .. }, was_pending) = (verdicts[batch.id()], batch.is_pending());
+        let was_settled = batch.settlement.is_some();
+        batch.settlement = Some(Settlement { change: change.clone(), standing: *standing, merge: state.merge });
+        if !batch.is_pending() {
+            batch.failure = None;
+        }
+        (batch, Before { was_pending, was_settled })
+    };
+    // One pending batch is written last, with the merge's number. Until then a sweep sees that work is left.
+    let mut closing = None;
     while !open.is_empty() {
         let mut batches = lake.batches(source, &open.split_off(open.len().saturating_sub(5_000)))?;
         batches.retain(|batch| is_behind(&batch.settlement));
-        let mut were_pending = Vec::new();
-        for batch in &mut batches {
-            were_pending.push(batch.is_pending());
-            outcome.left_parts |= batch.is_pending() && batch.settlement.is_some();
-            let Verdict { change, standing, .. } = verdicts[batch.id()];
-            batch.settlement = Some(Settlement { change: change.clone(), standing: *standing, merge: state.merge });
-            if !batch.is_pending() {
-                batch.failure = None;
-            }
-        }
+        closing = closing.or_else(|| Some(batches.swap_remove(batches.iter().position(|batch| batch.is_pending())?)));
+        let (batches, befores): (Vec<_>, Vec<_>) = batches.into_iter().map(judge).unzip();
         let applied = lake.ledger.write(&batch_units(&batches)?)?;
         let has_advanced = applied.contains(&true);
-        for ((batch, was_pending), applied) in batches.into_iter().zip(were_pending).zip(applied) {
-            if !applied {
-                open.push(batch.value.receipt.batch_id);
-            } else if was_pending && !batch.is_pending() {
-                outcome.settled.push(batch.value);
-            }
+        for ((batch, before), applied) in batches.into_iter().zip(befores).zip(applied) {
+            if applied { before.report(batch.value, outcome) } else { open.push(batch.value.receipt.batch_id) }
         }
         if has_advanced && !open.is_empty() && crate::is_late(request) {
             return Ok(Settled::InPart);
         }
     }
-    let value = Merged { epoch: state.epoch.clone(), merge: state.merge };
-    // If this is refused, another worker has done the same or more.
-    lake.write(vec![merged_write(
-        source,
-        &Record { value, expect: merged.map_or(Expect::Absent, |merged| merged.expect) },
-    )?])?;
+    let (value, closing) = (Merged { epoch: state.epoch.clone(), merge: state.merge }, closing.map(judge));
+    let mut unit = closing.as_ref().map_or(Ok(Vec::new()), |(batch, _)| batch_writes(batch))?;
+    unit.push(merged_write(source, &Record { value, expect: merged.map_or(Expect::Absent, |merged| merged.expect) })?);
+    if !lake.write(unit)? {
+        // The batch has changed, or another worker has done the same or more.
+        return settle(lake, request, last, outcome);
+    }
+    closing.into_iter().for_each(|(batch, before)| before.report(batch.value, outcome));
     Ok(Settled::UpTo(Some(state.merge)))
+}
+
+/// A batch as it was before its verdict.
+struct Before {
+    was_pending: bool,
+    was_settled: bool,
+}
+
+impl Before {
+    fn report(self, batch: Batch, outcome: &mut IntegrateOutcome) {
+        outcome.left_parts |= self.was_pending && self.was_settled;
+        if self.was_pending && !batch.is_pending() {
+            outcome.settled.push(batch);
+        }
+    }
 }

@@ -39,7 +39,6 @@ fn claim(lake: &Lake) -> Result<bool> {
 }
 
 enum Chore<'a> {
-    Work,
     /// Of this source.
     Parts(&'a str),
     /// The oldest version that a release needs, and the source whose table it is.
@@ -54,8 +53,11 @@ pub fn tidy(
     after: Option<&str>,
     deadline: Option<Time>,
 ) -> Result<Option<String>> {
+    // First, in every call: a plan that outlived its pieces' parts would have them recorded.
+    let abandoned = lake.tables.list(paths::WORK)?.into_iter().filter(|entry| entry.modified < cutoff);
+    lake.tables.delete(&Vec::from_iter(abandoned.map(|entry| entry.path)))?;
     let (retained, sources) = (landfall_present::retained_versions(lake, project)?, lake.source_names()?);
-    let mut chores = BTreeMap::from([(paths::WORK.to_owned(), Chore::Work)]);
+    let mut chores = BTreeMap::new();
     chores.extend(retained.iter().map(|(folder, &from)| (folder.clone(), Chore::Table(Some(from), None))));
     for source in &sources {
         chores.insert(paths::staged(source), Chore::Parts(source));
@@ -69,10 +71,6 @@ pub fn tidy(
             Chore::Parts(source) | Chore::Table(_, Some(source)) if is_merging(lake, source, cutoff)? => {}
             Chore::Parts(source) => remove_orphan_parts(lake, source, Some(cutoff))?,
             Chore::Table(keep_from, _) => _ = Table::new(&lake.tables, folder.clone()).vacuum(keep_from, cutoff)?,
-            Chore::Work => {
-                let abandoned = lake.tables.list(&folder)?.into_iter().filter(|entry| entry.modified < cutoff);
-                lake.tables.delete(&Vec::from_iter(abandoned.map(|entry| entry.path)))?;
-            }
         }
         if deadline.is_some_and(|deadline| now() > deadline) {
             return Ok(Some(folder));
