@@ -110,15 +110,18 @@ pub fn check_tables(lake: &Lake, setup: Setup, uploads: &[&Upload], retracted: &
 
 /// Reads both marts in one query, fails unless they agree, and returns the rows of each group.
 pub fn check_release(lake: &Lake, project: &Project) -> Result<BTreeMap<String, usize>> {
-    if landfall_present::last_release(lake)?.is_none_or(|release| release.models.is_empty()) {
-        return Ok(BTreeMap::new());
+    let Some(release) = landfall_present::last_release(lake)? else { return Ok(BTreeMap::new()) };
+    // While no file gives the source columns, a model that has a table is emptied, and one that has none gets none.
+    if release.waiting.len() == 2 {
+        let is_empty = release.models.values().all(|model| model.rows == 0);
+        return ensure(is_empty, || "a waiting model has rows".into()).map(|()| BTreeMap::new());
     }
     let sql = "SELECT grp, n FROM marts.by_group UNION ALL SELECT 'total', n FROM marts.total";
     let found = rows(landfall_present::query(lake, project, sql)?, &["grp", "n"])?;
     let mut groups: BTreeMap<String, usize> =
         found.iter().map(|row| (row[0].clone(), row[1].parse().unwrap())).collect();
     let total = groups.remove("total");
-    // Both are emptied when no file is left that gives the source columns.
+    // A newer release may have emptied both.
     ensure(found.is_empty() || total == Some(groups.values().sum()), || {
         format!("a query saw part of a release: {found:?}")
     })

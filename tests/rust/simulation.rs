@@ -155,6 +155,14 @@ fn no_schedule_loses_anything() {
     println!("seeds {seeds:?}: {:?}", tallies.into_iter().flatten().fold(Tally::default(), Tally::plus));
 }
 
+/// A twin that is staged during a plan, a piece's part removed under its worker, and verdicts copied in part.
+#[test]
+fn rare_schedules_lose_nothing() {
+    for seed in [16_769, 11_226, 19_997, 5_830, 21_562] {
+        simulate(seed, None).unwrap();
+    }
+}
+
 fn assert_noticed(broken: Broken) {
     let failure = (0..500).find_map(|seed| simulate(seed, Some(broken)).err());
     println!("{broken:?}: {}", failure.expect("no schedule failed"));

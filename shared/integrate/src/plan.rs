@@ -170,8 +170,8 @@ fn related(lake: &Lake, source: &Source, new: Batches) -> Result<(Batches, Batch
     twins.retain(|id| !judged.contains_key(id));
     let twins: Batches = by_id(lake.batches(&source.name, &twins)?).collect();
     let context = namesakes(&twins)?;
-    // A twin's newer version may itself be new, and then all its namesakes are judged with it.
-    if context.values().any(|batch| batch.is_pending() && batch.staging.is_some()) {
+    // A twin, or a version of one, may itself be new, and then all its namesakes are judged with it.
+    if twins.values().chain(context.values()).any(|batch| batch.is_pending() && batch.staging.is_some()) {
         return Ok((by_id(lake.all_batches(&source.name)?).collect(), Batches::new()));
     }
     judged.extend(twins);

@@ -103,19 +103,21 @@ pub(crate) fn remove_orphan_parts(lake: &Lake, source: &str, cutoff: Option<Time
     lake.tables.delete(&orphans)
 }
 
-/// Those of `orphans` that were already found unused before `cutoff`. The others are noted for a later call.
+/// Those of `orphans` that have been found unused for two graces in turn. The others are noted for a later call.
 ///
-/// A part's own age says nothing here: an old one may have been in use until a moment ago.
+/// A part's own age says nothing here: an old one may have been in use until a moment ago. The first grace ends any
+/// plan that the part is a piece of, and the second any worker that had just read that plan.
 fn long_unused(lake: &Lake, source: &str, orphans: Vec<String>, cutoff: Time) -> Result<Vec<String>> {
     let partition = format!("unused/{source}");
-    let parse = |item: Item| Record::<Time>::parse(&item).map(|since| (item.key, since.value));
+    let parse = |item: Item| Record::<(Time, bool)>::parse(&item).map(|note| (item.key, note.value));
     let mut noted =
         lake.ledger.scan(&partition, Scan::default())?.into_iter().map(parse).collect::<Result<BTreeMap<_, _>>>()?;
     let (mut due, mut notes) = (Vec::new(), Vec::new());
     for path in orphans {
         match noted.remove(&path) {
-            Some(since) => due.extend((since < cutoff).then_some(path)),
-            None => notes.push(vec![Write::json(&partition, path, Expect::Anything, &now())?]),
+            Some((since, _)) if since >= cutoff => {}
+            Some((_, true)) => due.push(path),
+            first => notes.push(vec![Write::json(&partition, path, Expect::Anything, &(now(), first.is_some()))?]),
         }
     }
     // What is left has been removed, or is in use after all.
