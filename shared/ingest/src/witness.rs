@@ -18,6 +18,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// It divides the chunks of a copy.
 const BLOCK: u64 = 256 << 10;
+/// A file this large would push everything else out of the page cache, so it leaves the cache as it is read.
+const HUGE_BYTES: u64 = 6 << 30;
+const RELEASED_BYTES: u64 = 16 << 20;
 
 pub struct Witness {
     path: PathBuf,
@@ -94,11 +97,25 @@ impl Read for Blocks {
         let length = BLOCK.min(self.witness.bytes - self.at) as usize;
         let block = into.get_mut(..length).ok_or(io::ErrorKind::InvalidInput)?;
         self.witness.check(self.file.read_exact_at(block, self.at))?;
+        let is_copied =
+            self.witness.checksums.get((self.at / BLOCK) as usize).is_some_and(|first| first.get().is_some());
         self.witness.see(self.at, block);
         self.at += length as u64;
+        if self.witness.bytes >= HUGE_BYTES && is_copied && self.at.is_multiple_of(RELEASED_BYTES) {
+            release(&self.file, self.at - RELEASED_BYTES);
+        }
         Ok(length)
     }
 }
+
+/// It is only advice, so a refusal changes nothing.
+#[cfg(target_os = "linux")]
+fn release(file: &File, offset: u64) {
+    _ = rustix::fs::fadvise(file, offset, RELEASED_BYTES.try_into().ok(), rustix::fs::Advice::DontNeed);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn release(_: &File, _: u64) {}
 
 #[cfg(test)]
 mod tests {
