@@ -76,9 +76,9 @@ impl<'a> Wave<'a> {
     }
 
     /// Stages batches, which are in arrival order. Returns whether all were recorded, under a state that still holds.
-    pub fn run<'b>(
+    pub fn run(
         &self,
-        batches: &'b [Record<Batch>],
+        batches: &[Record<Batch>],
         state: &mut Record<SourceState>,
         outcome: &mut StageOutcome,
     ) -> Result<bool> {
