@@ -67,7 +67,7 @@ impl<'a> Arrivals<'a> {
     pub fn expected(&self) -> (Vec<Receipt>, Originals) {
         let expect = |Arriving { found, witness, .. }: &Arriving<'_>| {
             let witness = witness.clone()?;
-            let receipt = found.landed(0, |landed| landed.receipt(Digest::UNKNOWN, landed.bytes));
+            let receipt = found.landed(0, |landed| landed.receipt());
             let original = (receipt.raw.clone(), witness);
             Some((receipt, original))
         };

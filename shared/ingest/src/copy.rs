@@ -18,13 +18,13 @@ pub struct Landed<'a> {
 }
 
 impl Landed<'_> {
-    /// The receipt that a copy with this hash and length gets.
-    pub fn receipt(&self, sha256: Digest, bytes: u64) -> Receipt {
-        let Self { source, file, version, arrived_at, ordinal, .. } = *self;
+    /// The receipt that its copy is to get, with no hash yet.
+    pub fn receipt(&self) -> Receipt {
+        let Self { source, file, version, arrived_at, ordinal, bytes } = *self;
         let batch_id = BatchId::new(source, file, version, ordinal);
         let raw = paths::raw_copy(source, file, arrived_at, &batch_id);
         let (source, file, version) = (source.to_owned(), file.to_owned(), version.to_owned());
-        Receipt { batch_id, source, file, version, arrived_at, sha256, bytes, raw }
+        Receipt { batch_id, source, file, version, arrived_at, sha256: Digest::UNKNOWN, bytes, raw }
     }
 }
 
@@ -52,7 +52,7 @@ pub fn copy<'a>(
     from: impl Read + Send,
     mut each: impl FnMut(&[u8]),
 ) -> Result<Copy<'a>, CopyError> {
-    let receipt = landed.receipt(Digest::UNKNOWN, landed.bytes);
+    let receipt = landed.receipt();
     let mut upload = lake.raw.create(&receipt.raw, landed.bytes)?;
     let write = |chunk: &[u8]| {
         each(chunk);

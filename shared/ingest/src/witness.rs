@@ -119,7 +119,7 @@ fn release(_: &File, _: u64) {}
 
 #[cfg(test)]
 mod tests {
-    use landfall_domain::{Digest, now};
+    use landfall_domain::now;
 
     use super::*;
     use crate::copy::Landed;
@@ -130,7 +130,7 @@ mod tests {
         fastrand::Rng::with_seed(1).fill(&mut content);
         std::fs::write(&file, &content).unwrap();
         let landed = Landed { source: "t", file: "a", version: "1", arrived_at: now(), ordinal: 0, bytes: 600_000 };
-        let copy = landed.receipt(Digest::of(&content), landed.bytes);
+        let copy = landed.receipt();
         for changed in [None, Some(0), Some(300_000), Some(599_999)] {
             let witness = Arc::new(Witness::new(file.path().to_owned(), copy.bytes));
             let mut copied = content.clone();

@@ -42,7 +42,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// `held` is what the current table and the history hold now.
+    /// `current` and `history` are what those tables hold now.
     pub fn start(
         lake: &Lake,
         source: &Source,

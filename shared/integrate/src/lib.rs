@@ -16,6 +16,8 @@ mod snapshot;
 mod spill;
 mod verdicts;
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use landfall_domain::messages::{IntegrateOutcome, IntegrateRequest, Next};
 use landfall_domain::settings::{Source, Strategy};
 use landfall_domain::{Error, Project, Result, now};
@@ -86,35 +88,16 @@ fn attempt(
     let history_merge = history_base.as_ref().map(Snapshot::state::<State>).transpose()?.map(|state| state.merge);
     let in_step = history.is_none() || history_merge == last.as_ref().map(|last| last.merge);
     let is_sound = in_step && !is_behind && last.as_ref().is_none_or(|last| last.epoch == epoch);
-    let (bases, round_rows) = ([&base, &history_base], request.round_rows.unwrap_or(ROUND_ROWS));
-    let basis = Basis { epoch, versions: bases.map(|base| base.as_ref().map(|base| base.version)), settled };
+    let (bases, round_rows) = ([base.as_ref(), history_base.as_ref()], request.round_rows.unwrap_or(ROUND_ROWS));
+    let basis = Basis { epoch, versions: bases.map(|base| base.map(|base| base.version)), settled };
     // Only a caller with a deadline saves drafts.
     let mut draft = match request.deadline.map(|_| shelf::take(lake, &source.name, &basis)).transpose()?.flatten() {
         // Batches may have come since it was planned.
         Some(draft) => Draft { plan: Plan { more: true, ..draft.plan }, ..draft },
-        None => {
-            let mut is_sound = is_sound;
-            let (plan, columns) = loop {
-                let Planned::Ready(plan) = Plan::make(lake, source, &basis.epoch, is_sound)? else {
-                    return finish(Next::Stage);
-                };
-                // Read again, since the schema must cover every batch in the plan.
-                let Some(state) = lake.source_state(&source.name)?.filter(|state| state.epoch == basis.epoch) else {
-                    return Ok(None);
-                };
-                let columns = state.schema.columns(source);
-                if plan.verdicts.is_empty() && is_sound && (base.is_some() || columns.is_empty()) {
-                    return finish(Next::Present);
-                }
-                // A wider type means writing every file again, which for a large table only a rebuild does in rounds.
-                let is_outgrown = |base: &Snapshot| !keeps_types(&base.schema, &source_schema(&columns));
-                if plan.afresh || !base.as_ref().is_some_and(|base| base.rows() > round_rows && is_outgrown(base)) {
-                    break (plan, columns);
-                }
-                is_sound = false;
-            };
-            Draft::start(lake, source, basis, columns, plan, bases.map(|base| base.as_ref().map(Landed::from)))?
-        }
+        None => match start(lake, source, basis, bases, is_sound, round_rows)? {
+            Continue(draft) => draft,
+            Break(next) => return Ok(next),
+        },
     };
     while !draft.advance(lake, source, (&table, history.as_ref()), round_rows)? {
         if is_late(request) {
@@ -144,4 +127,33 @@ fn attempt(
     (outcome.rows, outcome.rows_replaced, outcome.earliest_arrival) =
         (committed.rows(), plan.rows_replaced, plan.earliest_arrival);
     finish(if plan.more || !is_settled { Next::Integrate } else { Next::Present })
+}
+
+/// Plans a new merge on top of the current table and the history, or breaks with what [`attempt`] is to return.
+fn start(
+    lake: &Lake,
+    source: &Source,
+    basis: Basis,
+    bases @ [base, _]: [Option<&Snapshot>; 2],
+    is_sound: bool,
+    round_rows: u64,
+) -> Result<ControlFlow<Option<Next>, Draft>> {
+    let Planned::Ready(plan) = Plan::make(lake, source, &basis.epoch, is_sound)? else {
+        return Ok(Break(Some(Next::Stage)));
+    };
+    // Read again, since the schema must cover every batch in the plan.
+    let Some(state) = lake.source_state(&source.name)?.filter(|state| state.epoch == basis.epoch) else {
+        return Ok(Break(None));
+    };
+    let columns = state.schema.columns(source);
+    if plan.verdicts.is_empty() && is_sound && (base.is_some() || columns.is_empty()) {
+        return Ok(Break(Some(Next::Present)));
+    }
+    // A wider type means writing every file again, which for a large table only a rebuild does in rounds.
+    let is_outgrown =
+        |base: &Snapshot| base.rows() > round_rows && !keeps_types(&base.schema, &source_schema(&columns));
+    if !plan.afresh && base.is_some_and(is_outgrown) {
+        return start(lake, source, basis, bases, false, round_rows);
+    }
+    Draft::start(lake, source, basis, columns, plan, bases.map(|base| base.map(Landed::from))).map(Continue)
 }

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::errors::Result;
+use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
@@ -24,6 +24,7 @@ use parquet::schema::types::ColumnDescPtr;
 use self::dictionary::FEW_ENTRIES;
 use self::integers::Integers;
 use self::text::Text;
+use crate::unkeyed;
 
 const PAGE_ROWS: usize = 16 << 10;
 const PAGE_BYTES: usize = 512 << 10;
@@ -104,7 +105,7 @@ impl Chunk {
         if let (Values::Text(text), Some(keyed)) = (&self.values, array.as_dictionary_opt::<Int32Type>())
             && !text.takes_keys(keyed)
         {
-            array = arrow::compute::take(keyed.values(), keyed.keys(), None)?;
+            array = unkeyed(&array).map_err(|error| ParquetError::External(error.into()))?;
         }
         if let Values::Text(text) = &mut self.values
             && array.as_string_opt().is_some_and(|next| text.outgrows_dictionary(next))
